@@ -1,0 +1,167 @@
+"""The Python API."""
+
+import os
+import sys
+import weakref
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future, wait
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Self
+
+from . import providers, variables
+from .cells import Cell, Options
+from .fanout import FanOut
+from .frontends.consoles import ambient_console
+from .frontends.directives import check_env
+from .import_guard import guarded
+from .jobs import Job
+from .providers.base import canonical
+from .results import Result
+from .session import Session, warm_up
+from .transfer import Files
+from .units import as_decimal, parse_seconds
+from .waiting import in_background
+
+
+class Sandbox:
+    """A session on pay-per-call sandboxes. Variables and files last from one `run` to the next.
+
+    A failure of the code is reported in the `Result`. A failure of ours, of the payment or of the provider
+    raises a `SandboxError`, whose message says whether money moved.
+    """
+
+    def __init__(self, provider: str | None = None, *, practice: bool | None = None) -> None:
+        with guarded():
+            chosen = providers.find(provider) if provider else None
+            self._session = Session(
+                practice, notebook=os.environ.get("JPY_SESSION_NAME") or (sys.argv or [""])[0]
+            )
+        self._session.provider = chosen or self._session.provider
+        self._files = Files(self._session)
+        self._close = weakref.finalize(self, _close, self._session, in_background(warm_up))
+        self.last_results: list[Result] = []
+        """Those of the latest `run_many` or `map`, even if it was interrupted."""
+
+    @property
+    def provider(self) -> str:
+        return self._session.provider.name
+
+    @property
+    def spent(self) -> Decimal:
+        """Dollars that this session paid, or may have."""
+        return as_decimal(self._session.account.session_total())
+
+    def run(
+        self,
+        code: str,
+        *,
+        lang: str = "python",
+        inputs: Mapping[str, Any] | None = None,
+        outputs: Iterable[str] | str = (),
+        timeout: float | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: str | None = None,
+        args: str = "",
+        compiler_options: str = "",
+        fresh: bool = False,
+        raw: bool = False,
+    ) -> Result:
+        """Run one cell. The variables named in `outputs` come back in `Result.variables`."""
+        with ambient_console() as console:
+            options = _options(
+                outputs,
+                timeout,
+                env,
+                stdin,
+                fresh,
+                lang=canonical(lang),
+                raw=raw,
+                args=args,
+                compiler_options=compiler_options,
+            )
+            return self._session.run(Cell(code, options, 0, *variables.encode(inputs or {})), console)
+
+    def run_many(self, jobs: Iterable[Job]) -> list[Result]:
+        """Run different programs, isolated from one another. The results are in the same order."""
+        with ambient_console() as console:
+            fan_out = FanOut(self._session, console, None)
+            self.last_results = fan_out.results
+            fan_out.run_jobs(jobs)
+        return fan_out.results
+
+    def map(
+        self,
+        code: str,
+        /,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        outputs: Iterable[str] | str = (),
+        timeout: float | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: str | None = None,
+        fresh: bool = False,
+        **lists: Iterable[Any],
+    ) -> list[Result]:
+        """Run `code` once for each item: `map("x * x", x=[1, 2, 3])`. It can read the session's variables."""
+        with ambient_console() as console:
+            fan_out = FanOut(self._session, console, None)
+            self.last_results = fan_out.results
+            cell = Cell(
+                code, _options(outputs, timeout, env, stdin, fresh), 0, *variables.encode(inputs or {})
+            )
+            fan_out.run_map(cell, lists)
+        return fan_out.results
+
+    def upload(self, *paths: str | Path) -> None:
+        """Send files, folders or globs to the sandbox's working directory."""
+        with ambient_console() as console:
+            self._files.upload(map(str, paths), console)
+
+    def download(self, *paths: str | Path, force: bool = False) -> None:
+        """Save files, folders or globs from the sandbox in the current directory."""
+        with ambient_console() as console:
+            self._files.download(map(str, paths), console, force)
+
+    def use(self, provider: str, *, gpu: str = "", lifetime: float | str | None = None) -> None:
+        """Change provider, taking the variables and files along."""
+        with ambient_console() as console:
+            self._session.use(provider, console, gpu, None if lifetime is None else parse_seconds(lifetime))
+
+    def reset(self) -> None:
+        """Forget all variables and files."""
+        with ambient_console() as console:
+            self._session.reset(console)
+
+    def close(self) -> None:
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def _close(session: Session, warming: Future[None]) -> None:
+    wait([warming], 5)  # an import that is cut short by the interpreter's exit can crash it
+    session.close()
+
+
+def _options(
+    outputs: Iterable[str] | str,
+    timeout: float | None,
+    env: Mapping[str, str] | None,
+    stdin: str | None,
+    fresh: bool,
+    **more: Any,
+) -> Options:
+    names = outputs.replace(",", " ").split() if isinstance(outputs, str) else outputs
+    return Options(
+        timeout=None if timeout is None else parse_seconds(timeout),
+        env=check_env(env or {}),
+        stdin=stdin,
+        fresh=fresh,
+        outputs=tuple(map(variables.check_name, names)),
+        **more,
+    )

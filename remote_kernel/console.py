@@ -1,0 +1,47 @@
+"""What a session needs from a front end. This one shows nothing and says no to everything."""
+
+import time
+from typing import Any
+
+Output = dict[str, Any]  # shaped like an output in a notebook file
+QUIET_SECONDS = 1.0
+
+
+class Console:
+    can_ask = False
+
+    def __init__(self) -> None:
+        self.started = time.monotonic()
+        self.activity = ""
+        self._next_report = self.started + QUIET_SECONDS
+
+    def output(self, output: Output) -> None:
+        """Something that the user's code showed, already made safe."""
+
+    def say(self, kind: str, text: str, html: str = "") -> None:
+        """A line of our own: a `notice`, a `receipt` or an `answer` to a command."""
+
+    def progress(self, text: str) -> None:
+        """Show `text` in place of the previous progress line."""
+
+    def finish(self) -> None:
+        """Nothing more will be shown for this cell."""
+
+    def read(self, prompt: str, secret: bool = False) -> str | None:
+        """What the user types, or None where nobody can."""
+        return None
+
+    def ask(self, question: str) -> bool:
+        return (self.read(f"{question} [y/N] ") or "").strip().lower() in ("y", "yes")
+
+    def tick(self) -> None:
+        """Called often during a wait. A quick cell shows no progress at all."""
+        now = time.monotonic()
+        if self.activity and now >= self._next_report:
+            self._next_report = now + 0.5
+            self.progress(f"{self.activity} · {now - self.started:.0f} s")
+
+
+def bar(done: int, total: int) -> str:
+    filled = 20 * done // max(total, 1)
+    return f"{'█' * filled}{'░' * (20 - filled)} {done:,}/{total:,}"

@@ -1,0 +1,228 @@
+"""What both executors share: building the runner's request, and handing out its report cell by cell."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..cells import Cell, ends_in_semicolon
+from ..errors import Interrupted, ProviderError, UnexpectedReplyError, UsageError, excerpt
+from ..jobs import Completed, Job
+from ..payment.exchange import pay
+from ..payment.purse import Purse
+from ..providers.base import Provider
+from ..runner import envelope
+from ..state.reach import Reach
+from ..state.shipment import Shipment
+from ..state.snapshot import Loss, Snapshot, loss_notices
+from ..units import duration, listing, size
+from . import report
+from .report import End, Event, Report
+
+MAX_SHARED_CELLS = 200
+OUTPUT_BYTES = 4_000_000
+RUNNER_BYTES = 40_000
+
+
+class NoResultError(UnexpectedReplyError):
+    """The provider ran the job, but the runner's report is not in what it printed."""
+
+
+@dataclass
+class Load:
+    """Cells with all that they need, ready to send."""
+
+    cells: list[Cell]
+    reach: Reach
+    shipment: Shipment
+    cargo: bytes
+    marker: str = ""
+    seconds: float = 0
+
+
+@dataclass
+class Flight:
+    """Cells that were sent together, and whose results have not all been handed out."""
+
+    cells: deque[Cell]
+    events: deque[Event] = field(default_factory=deque)
+    losses: dict[str, Loss] = field(default_factory=dict)
+    running: bool = True
+    received: int = 0
+
+
+class Executor(ABC):
+    def __init__(self, provider: Provider, keeps_state: bool = True) -> None:
+        self.provider, self.keeps_state = provider, keeps_state
+        self.snapshot = Snapshot()
+        self.token = secrets.token_hex(6)
+        self.flight: Flight | None = None
+        self.window = float("inf")  # the longest run that the provider's payment window allows
+
+    @abstractmethod
+    def launch(self, cells: list[Cell], purse: Purse) -> None:
+        """Send the first cell, and as many of the others as can share its call."""
+
+    @abstractmethod
+    def fresh(self) -> "Executor":
+        """An executor on the same provider that neither reads nor keeps state."""
+
+    def poll(self, purse: Purse) -> None:
+        raise self.provider.unexpected("the run did not end", "")
+
+    def prepare(self, price: int, seconds: float, purse: Purse, purpose: str = "This cell") -> None:
+        """Set aside `price` for calls that last `seconds` in all."""
+        purse.plan(price, purpose)
+
+    def submit(self, jobs: list[Job], purse: Purse) -> list[Completed]:
+        return self.provider.read(pay(self.provider.request(jobs), purse), jobs)
+
+    def settle(self, purse: Purse, repeated_by: Cell | None = None) -> Iterator[Event]:
+        """Find out what became of a run that was left behind."""
+        yield from ()
+
+    def send_files(self, purse: Purse) -> Iterator[Event]:
+        """Where the sandbox keeps files, put the snapshot's there now."""
+        yield from ()
+
+    def collect_files(self, purse: Purse) -> Iterator[Event]:
+        """Bring into the snapshot what programs without the runner wrote in the sandbox."""
+        yield from ()
+
+    def files_changed(self, names: set[str]) -> None:
+        """The snapshot has these from somewhere other than the sandbox."""
+
+    def end_interpreter(self, purse: Purse) -> None:
+        """From here on the snapshot is all there is."""
+        self.flight = None
+
+    def reset(self, purse: Purse) -> None:
+        self.snapshot = Snapshot()
+        self.end_interpreter(purse)
+
+    def time_left(self) -> float | None:
+        return None
+
+    def holds_result(self, cell: Cell) -> bool:
+        return bool(self.flight and self.flight.cells and self.flight.cells[0].same_work(cell))
+
+    def allowance(self, cell: Cell) -> float:
+        provider = self.provider
+        if cell.options.timeout and cell.options.timeout > provider.max_seconds:
+            raise UsageError(
+                f"{provider.name} allows a cell {duration(provider.max_seconds)} at most. "
+                "Give a shorter --timeout, or use blockrun, where a cell can run for hours."
+            )
+        return cell.options.timeout or max(1, min(provider.default_seconds, self.longest_run))
+
+    @property
+    def longest_run(self) -> float:
+        return self.window - self.provider.grace - self.provider.margin
+
+    def run(self, cell: Cell, ahead: list[Cell], purse: Purse) -> Iterator[Event]:
+        """The events of `cell`, ending with its `End`. Cells `ahead` may run too, and wait their turn."""
+        if not self.holds_result(cell):
+            self.launch([cell, *ahead], purse)
+        while self.flight:
+            flight = self.flight
+            while flight.events:
+                event = flight.events.popleft()
+                if isinstance(event, End):
+                    self._finish_cell(flight, purse)
+                    yield event
+                    return
+                yield event
+            self.poll(purse)
+
+    def _finish_cell(self, flight: Flight, purse: Purse) -> None:
+        number = flight.cells.popleft().number
+        if not flight.running and not any(isinstance(event, End) for event in flight.events):
+            self.flight = None  # the remaining cells never started
+        due = {name: loss for name, loss in flight.losses.items() if loss.cell <= number or not self.flight}
+        flight.losses = {name: loss for name, loss in flight.losses.items() if name not in due}
+        for notice in loss_notices(due):
+            purse.notice(notice)
+
+    def accept(self, flight: Flight, reply: Report, live: bool = False) -> None:
+        ends = sum(isinstance(event, End) for event in (*flight.events, *reply.events))
+        if ends > len(flight.cells) or not (ends or reply.running):
+            raise self.provider.unexpected("its results do not match the cells", "")
+        flight.events += reply.events
+        flight.received += len(reply.events)
+        flight.running = reply.running
+        if self.keeps_state:
+            flight.losses |= self.snapshot.apply(reply.changes, flight.cells[ends - 1].number, live)
+
+    def open_report(self, done: Completed, marker: str) -> Report:
+        try:
+            message = envelope.unseal(done.stdout, marker, done.spilled)
+            if message is not None:
+                return report.parse(message)
+        except ValueError as error:
+            raise self.provider.unexpected(str(error), done.stdout[-300:]) from None
+        printed = (done.stderr or done.stdout).strip()[-300:]
+        if done.error:
+            detail = f" It printed {excerpt(printed)}." if printed else ""
+            raise NoResultError(
+                f"The cell gave no result on {self.provider.name}. {done.error.value}{detail}"
+            )
+        raise self.provider.unexpected("the cell's result is not in it", printed)
+
+    def reach(self, cells: list[Cell]) -> tuple[Reach, list[dict[str, Any]]]:
+        """What the cells can touch, and each cell as the runner takes it."""
+        reach, orders = Reach(self.snapshot), []
+        for cell in cells:
+            loaded, source = len(reach.variables), cell.source
+            reach.add(source, {*self.snapshot.wanted, *cell.options.outputs}, set(cell.inputs))
+            reach.modules |= cell.input_modules
+            lines_match = source.rstrip().count("\n") == cell.text.rstrip().count("\n")
+            orders.append(
+                {
+                    "source": source,
+                    "shown": cell.text if lines_match and cell.text.rstrip() != source.rstrip() else "",
+                    "number": cell.number,
+                    "quiet": ends_in_semicolon(source),
+                    "seconds": self.allowance(cell),
+                    "stdin": cell.options.stdin,
+                    "env": cell.options.env,
+                    "inputs": cell.inputs,
+                    "outputs": list(cell.options.outputs),
+                    "load": None if reach.is_dynamic else reach.variables[loaded:],
+                }
+            )
+        return reach, orders
+
+    def limits(self, seconds: float, value_bytes: int) -> dict[str, Any]:
+        provider = self.provider
+        output = min(OUTPUT_BYTES, provider.reply_bytes // 2)
+        return {
+            "seconds": seconds,
+            "grace": provider.grace,
+            "cpu_share": provider.cpu_share,
+            "memory": provider.memory,
+            "reply": provider.reply_bytes,
+            "output": output,
+            "value": value_bytes,
+            "returned": provider.reply_bytes - 20_000,
+        }
+
+    def note_held_files(self, load: Load, purse: Purse) -> None:
+        if load.shipment.held_files:
+            held = [f"{name[2:]} ({self.snapshot.size_of(name)})" for name in load.shipment.held_files]
+            purse.notice(f"Not sent with this cell, which does not name them: {listing(held)}.")
+
+
+def explain_lost_call(
+    error: ProviderError | Interrupted, cells: list[Cell], purse: Purse, consequence: str
+) -> None:
+    if purse.total:
+        numbers = listing([str(cell.number) for cell in cells], 30)
+        error.add(f"Cell{'s' * (len(cells) > 1)} {numbers} may have run in the sandbox. {consequence}")
+
+
+def too_large(load: Load, what: str, limit: str) -> str:
+    source = len(load.cells[0].text.encode())
+    parts = ", ".join(filter(None, [what, f"source {size(source)}" if source > 1000 else ""]))
+    return f"This cell needs {size(len(load.cargo))} in the sandbox, compressed ({parts}), but {limit}."

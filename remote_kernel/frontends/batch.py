@@ -1,0 +1,183 @@
+"""`sandbox-kernel run`: a script or a notebook from the terminal."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from .. import providers, waiting
+from ..cells import Cell, Options
+from ..console import Output
+from ..errors import SandboxError, UsageError
+from ..outputs.collector import Collector
+from ..outputs.translate import error_output
+from ..providers.base import canonical
+from ..session import Session, warm_up
+from ..storage import write_file
+from ..units import counted, dollars
+from .consoles import TerminalConsole, own_line
+from .notebook import Notebook, run_cell
+
+LANGUAGES = {
+    ".py": "python", ".ipy": "python", ".js": "javascript", ".ts": "typescript", ".sh": "bash", ".c": "c",
+    ".cpp": "c++", ".cc": "c++", ".go": "go", ".java": "java", ".rb": "ruby", ".rs": "rust", ".r": "r",
+}
+MAX_FILE_BYTES = 200_000_000
+
+
+class _Recorder(TerminalConsole):
+    """Shows a cell in the terminal, and keeps its outputs for the notebook file."""
+
+    def __init__(self, displays: dict[str, list[Output]], number: int, position: str) -> None:
+        super().__init__()
+        self.collector, self.number, self.position = Collector(displays), number, position
+
+    def output(self, output: Output) -> None:
+        super().output(output)
+        self.collector.add(
+            output | ({"execution_count": self.number} if output["output_type"] == "execute_result" else {})
+        )
+
+    def say(self, kind: str, text: str, html: str = "") -> None:
+        super().say(kind, f"{self.position} · {text}" if kind == "receipt" else text)
+        self.collector.add(own_line(kind, text, html))
+
+    def progress(self, text: str) -> None:
+        super().progress(f"{self.position} · {text}")
+
+
+def _read(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UsageError(f"{path} is over 200 MB. Clear its outputs first.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding.") from None
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def _load_notebook(path: Path) -> Any:
+    import warnings
+
+    import nbformat
+
+    text = _read(path)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            notebook = nbformat.convert(nbformat.reader.reads(text), 4)
+            for cell in notebook.cells:
+                if cell.cell_type == "code":  # what the author saved is not this run's, and may hold script
+                    cell.update(outputs=[], execution_count=None)
+            notebook = nbformat.validator.normalize(notebook)[1]
+            nbformat.validate(notebook)
+    except Exception as error:  # nbformat reports a broken file with many kinds of exception
+        raise UsageError(f"{path} is not a valid notebook: {str(error).splitlines()[0]:.200}") from None
+    notebook.metadata.pop("widgets", None)
+    language = str(notebook.metadata.get("kernelspec", {}).get("language", "python"))
+    if not language.lower().startswith("python"):
+        raise UsageError(
+            f"{path} is a notebook in {language!r}. Only Python notebooks run; use `%%sandbox --lang` cells."
+        )
+    return notebook
+
+
+def _check_output(output: Path | None, source: Path) -> None:
+    if output and (output.is_dir() or not output.parent.is_dir()):
+        raise UsageError(f"{output} cannot be written: give a file name in a folder that exists.")
+    if output and not os.access(output.parent, os.W_OK):
+        raise UsageError(f"{output} cannot be written: no permission. Give another folder.")
+    if output and source.suffix.lower() != ".ipynb" and output.resolve() == source.resolve():
+        raise UsageError("--output would replace the script with a notebook. Give another name.")
+
+
+def run(
+    path: Path,
+    output: Path | None,
+    allowed: list[Path],
+    practice: bool,
+    provider: str | None,
+    lang: str | None,
+) -> int:
+    """Returns the exit code."""
+    _check_output(output, path)
+    is_notebook = path.suffix.lower() == ".ipynb"
+    language = lang or LANGUAGES.get(path.suffix.lower(), "" if path.suffix else "python")
+    if not is_notebook and not language:
+        raise UsageError(f"{path.suffix} is not a language that is known by its ending. Name it with --lang.")
+    waiting.in_background(warm_up)
+    document = _load_notebook(path) if is_notebook else None
+    cells = (
+        [cell for cell in document.cells if cell.cell_type == "code" and cell.source.strip()]
+        if document
+        else []
+    )
+    texts = [cell.source for cell in cells] if document else [_read(path)]
+    session = Session(practice or None, str(path.resolve()))
+    recorders: list[_Recorder] = []
+    try:
+        language = canonical(language or "python")
+        has_language = providers.that_run(language)
+        fallback = (
+            session.provider.name
+            if session.provider.name in has_language
+            else (has_language or ["execbox"])[0]
+        )
+        session.provider = providers.find(provider or fallback)
+        notebook = Notebook(session, path.resolve().parent, allowed)
+        may_fail = ["raises-exception" in cell.metadata.get("tags", ()) for cell in cells] or [False]
+        with waiting.interrupts_deferred():
+            return _run_cells(notebook, texts, may_fail, language, recorders)
+    finally:
+        if output:
+            _save(output, document, cells, texts, recorders)
+        total, ran = (
+            dollars(session.account.session_total()),
+            f"{len(recorders)} of {counted(len(texts), 'cell')}",
+        )
+        rehearsal = f"Practice: nothing was paid. At list prices, {ran} would cost {total}."
+        TerminalConsole().say(
+            "receipt", rehearsal if session.account.practice else f"Total: {total} for {ran}."
+        )
+        session.close()
+
+
+def _run_cells(
+    notebook: Notebook, texts: list[str], may_fail: list[bool], language: str, recorders: list[_Recorder]
+) -> int:
+    displays: dict[str, list[Output]] = {}
+    numbered = [(text, number) for number, text in enumerate(texts, 1)]
+    for text, number in numbered:
+        console = _Recorder(displays, number, f"cell {number}/{len(texts)}")
+        recorders.append(console)
+        try:
+            if language == "python":
+                notebook.execute(text, number, console, lambda number=number: numbered[number:])  # type: ignore[misc]
+            else:
+                run_cell(Cell(text, Options(lang=language), number), notebook.files, console)
+        except (SandboxError, KeyboardInterrupt) as error:
+            shown = error_output(error)
+            console.output(shown)
+            exited = shown["ename"] == "SystemExit" and shown["evalue"] in ("", "0", "None")
+            if exited or isinstance(error, KeyboardInterrupt) or not may_fail[number - 1]:
+                return 0 if exited else 130 if isinstance(error, KeyboardInterrupt) else 1
+        finally:
+            console.finish()
+    return 0
+
+
+def _save(
+    output: Path, document: Any, cells: list[Any], texts: list[str], recorders: list[_Recorder]
+) -> None:
+    import nbformat
+
+    if not document:
+        cells = [nbformat.v4.new_code_cell(text) for text in texts]
+        document = nbformat.v4.new_notebook(cells=cells)
+    # Whoever opens it and presses Run must not find a stranger's code running locally.
+    document.metadata["kernelspec"] = {"name": "sandbox", "display_name": "Sandbox", "language": "python"}
+    for cell, recorder in zip(cells, recorders, strict=False):
+        cell.update(outputs=nbformat.from_dict(recorder.collector.outputs), execution_count=recorder.number)
+    try:
+        write_file(output, (nbformat.writes(document) + "\n").encode(errors="replace"), replace=True)
+    except OSError as error:
+        raise UsageError(f"{output} could not be written: {error.strerror}. The outputs are above.") from None

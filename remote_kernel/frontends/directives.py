@@ -1,0 +1,141 @@
+"""Parses `%%sandbox` and `%sandbox` lines, for the kernel and the magics alike."""
+
+import argparse
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NoReturn
+
+from .. import providers
+from ..cells import Options
+from ..errors import UsageError
+from ..providers.base import canonical
+from ..units import parse_seconds
+from ..variables import check_name
+from .help import CELL_HELP, LINE_HELP
+
+
+@dataclass(frozen=True)
+class Header:
+    options: Options
+    inputs: tuple[str, ...]
+    mapped: dict[str, str]  # a name in the cell, and the local list that it runs over
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{**options, "add_help": False, "allow_abbrev": False})
+
+    def error(self, message: str) -> NoReturn:
+        magic = self.prog.split()[0]
+        raise UsageError(f"{self.prog}: {message}. `{magic}?` lists what it takes.")
+
+
+def _words(line: str) -> list[str]:
+    """Quotes group words. A backslash is an ordinary character, as in a Windows path."""
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.escape, lexer.commenters = True, "", ""
+    words: list[str] = []
+    try:
+        while (
+            not re.match(r"\s*#(\s|$)", line[lexer.instream.tell() :])
+            and (word := lexer.get_token()) is not None
+        ):  # type: ignore[attr-defined]
+            words.append(word)
+    except ValueError:
+        raise UsageError(f"A quote is not closed in {line.strip()!r}.") from None
+    return words
+
+
+_TEXT_OPTIONS = ("--stdin", "--args", "--compiler-options")
+
+
+@cache
+def cell_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="%%sandbox")
+    parser.add_argument("provider", nargs="?")
+    parser.add_argument("--lang", default="python")
+    parser.add_argument("--timeout")
+    for option in (*_TEXT_OPTIONS, "--env", "-i", "-o", "--map"):
+        parser.add_argument(option, action="append", default=[])
+    for flag in ("--fresh", "--raw"):
+        parser.add_argument(flag, action="store_true")
+    return parser
+
+
+def check_env(env: Mapping[str, str]) -> dict[str, str]:
+    for key, value in env.items():
+        if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", key) or not isinstance(value, str) or "\0" in value:
+            raise UsageError(
+                f"{key!r} cannot be set: a variable's name is letters, digits and _, and its value is text."
+            )
+    return dict(env)
+
+
+def _pairs(items: list[str], option: str, example: str) -> dict[str, str]:
+    if not all("=" in item for item in items):
+        raise UsageError(f"{option} takes a name and a value, like {option} {example}")
+    return dict(item.split("=", 1) for item in items)
+
+
+def _names(items: list[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(check_name(name) for item in items for name in item.replace(",", " ").split()))
+
+
+def parse_header(line: str) -> Header:
+    words: list[str] = []
+    for word in _words(line):
+        if words and words[-1] in _TEXT_OPTIONS:  # its value may itself start with a dash
+            words[-1] += f"={word}"
+        elif len(words) > 1 and words[-2] in ("-i", "-o") and words[-1].endswith(",") and word[:1] != "-":
+            words[-1] += word
+        else:
+            words.append(word)
+    given = cell_parser().parse_args(words)
+    lines = [re.sub(r"\\([n\\])", lambda found: found[1].replace("n", "\n"), text) for text in given.stdin]
+    options = Options(
+        provider=providers.find(given.provider).name if given.provider else None,
+        lang=canonical(given.lang),
+        timeout=None if given.timeout is None else parse_seconds(given.timeout),
+        env=check_env(_pairs(given.env, "--env", "MODE=fast")),
+        stdin="\n".join(lines) if lines else None,
+        args=" ".join(given.args),
+        compiler_options=" ".join(given.compiler_options),
+        fresh=given.fresh,
+        raw=given.raw,
+        outputs=_names(given.o),
+    )
+    mapped = _pairs([part for item in given.map for part in item.split(",")], "--map", "x=xs")
+    return Header(
+        options, _names(given.i), {check_name(k.strip()): check_name(v.strip()) for k, v in mapped.items()}
+    )
+
+
+COMMANDS = ("use", "providers", "status", "spend", "wallet", "upload", "download", "reset", "help")
+
+
+@cache
+def line_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="%sandbox")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    each = {name: commands.add_parser(name) for name in COMMANDS}
+    each["use"].add_argument("provider")
+    each["use"].add_argument("--gpu", default="")
+    each["use"].add_argument("--lifetime")
+    for name in ("upload", "download"):
+        each[name].add_argument("paths", nargs="+", metavar="PATH")
+    each["download"].add_argument("--force", action="store_true")
+    for flag in ("--json", "--csv"):
+        each["spend"].add_argument(flag, action="store_const", const=flag[2:], dest="export")
+    return parser
+
+
+def parse_command(line: str) -> argparse.Namespace:
+    words = _words(line) or ["help"]
+    first = "help" if words[0] in ("-h", "--help", "?") else words[0].lower()
+    return line_parser().parse_args([first, *words[1:]])
+
+
+HELP = f"{CELL_HELP}\n{LINE_HELP}"

@@ -1,0 +1,108 @@
+"""A notebook in which plain cells run remotely: the kernel's, or one given to `sandbox-kernel run`.
+
+Its author may be a stranger, so nothing in it runs locally, and its file commands are guarded.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..cells import Cell, Options
+from ..console import Console
+from ..errors import SandboxError, UsageError
+from ..executors.base import MAX_SHARED_CELLS
+from ..session import Session
+from ..transfer import Files
+from .commands import run_command
+from .directives import parse_header
+
+_HEADER = re.compile(r"\s*%%sandbox(?:[ \t]([^\n]*))?(?:\n|\Z)")
+_COMMAND = re.compile(r"%(?:sandbox(?:\s(.*))?|%?sandbox(\?)\??|(?:re)?load_ext\s+remote_kernel)\s*")
+
+
+@dataclass
+class _Parts:
+    before: list[str]
+    cell: Cell
+    after: list[str]
+
+
+def _split(text: str, number: int) -> _Parts:
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    if found := _HEADER.match(text):
+        header = parse_header(found[1] or "")
+        if header.inputs or header.options.outputs or header.mapped:
+            raise UsageError(
+                "-i, -o and --map need local variables, and this kernel has none: its variables are all in the "
+                "sandbox. Use them in an ordinary Python kernel, after `%load_ext remote_kernel`."
+            )
+        return _Parts([], Cell(text[found.end() :], header.options, number), [])
+    if "%" not in text or text.lstrip().startswith("%%") and not _COMMAND.fullmatch(text.strip()):
+        return _Parts([], Cell(text, Options(), number), [])
+    lines = text.split("\n")
+
+    def take(indexes: Iterable[int]) -> list[str]:
+        commands = []
+        for index in indexes:
+            if found := _COMMAND.fullmatch(lines[index].strip() if index == 0 else lines[index]):
+                commands += [] if "load_ext" in found[0][:11] else ["help" if found[2] else found[1] or ""]
+                lines[index] = ""  # line numbers stay as the user sees them
+            elif lines[index].strip()[:1] not in ("", "#"):
+                break
+        return commands
+
+    before, after = take(range(len(lines))), take(reversed(range(len(lines))))
+    return _Parts(before, Cell("\n".join(lines), Options(), number), after[::-1])
+
+
+class Notebook:
+    def __init__(self, session: Session, folder: Path, allowed: Iterable[Path] = ()) -> None:
+        self.session = session
+        self.files = Files(session, folder, guarded=True, allowed=allowed)
+
+    def execute(
+        self, text: str, number: int, console: Console, queued: Callable[[], Sequence[tuple[str, int]]]
+    ) -> None:
+        """Raises if the cell fails. `queued` gives the text and number of the cells that follow unless it does."""
+        parts = _split(text, number)
+        for line in parts.before:
+            run_command(line, self.files, console)
+        ahead = (
+            []
+            if parts.after or parts.cell.is_free or self.session.has_result(parts.cell)
+            else self._plain_cells(queued(), console)
+        )
+        run_cell(parts.cell, self.files, console, ahead)
+        for line in parts.after:
+            run_command(line, self.files, console)
+
+    def _plain_cells(self, queued: Sequence[tuple[str, int]], console: Console) -> list[Cell]:
+        cells = []
+        for text, number in queued[:MAX_SHARED_CELLS]:
+            try:
+                parts = _split(text, number)
+                if parts.before or parts.after or self.files.would_offer(parts.cell, console):
+                    break
+            except SandboxError:  # it is reported when its turn comes
+                break
+            cells.append(parts.cell)
+        return cells
+
+
+def run_cell(cell: Cell, files: Files, console: Console, ahead: Sequence[Cell] = ()) -> dict[str, object]:
+    """Offer the files that the cell names, run it, and raise its error. Returns its `-o` variables."""
+    session = files.session
+    if not cell.is_free and not session.has_result(cell):
+        files.offer(cell, console)
+    result = session.run(cell, console, ahead, hint=lambda error: _upload_hint(error, cell, files))
+    result.raise_for_error()
+    return result.variables
+
+
+def _upload_hint(error: str, cell: Cell, files: Files) -> str:
+    names = [name for name in files.named_in(cell) if name.removesuffix(".py") in error]
+    if not names:
+        return ""
+    quoted = f'"{names[0]}"' if " " in names[0] else names[0]
+    return f"{names[0]} is beside the notebook, not in the sandbox. Send it with `%sandbox upload {quoted}`."

@@ -1,0 +1,1 @@
+"""Untrusted events to safe Jupyter outputs. Every output passes through here."""

@@ -1,0 +1,1 @@
+"""The only code that does HTTP or sees the key. Money is integer millionths of a USDC."""

@@ -1,0 +1,41 @@
+"""A paid call as a provider describes it, and the answer that comes back."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int  # 0 if not even the headers arrived
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: bytes = b""
+    broken: str = ""  # why the answer is incomplete
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300 and not self.broken
+
+
+def after_rate_limit(response: Response, elapsed: float) -> float | None:
+    """Seconds to wait before sending the same bytes again, or None if that might run the job twice."""
+    return retry_after(response, elapsed) if response.status == 429 else None
+
+
+def retry_after(response: Response, elapsed: float) -> float | None:
+    asked = response.headers.get("retry-after", "")
+    seconds = max(0.2, float(asked)) if asked.replace(".", "", 1).isdecimal() else 1 + elapsed / 2
+    return seconds if elapsed + seconds < 90 else None
+
+
+@dataclass(frozen=True)
+class Call:
+    provider: str
+    path: str
+    body: bytes
+    list_price: int
+    seconds: float  # how long the provider may run before it settles
+    terms: str | None = ""  # every field that sets the price; None if a quote is good for one request only
+    headers: Mapping[str, str] = field(default_factory=dict)
+    resend_after: Callable[[Response, float], float | None] = after_rate_limit
+    official_payee: str | None = None  # the only one to pay on the provider's real host
+    approved_price: int | None = None  # shown to the user, so not to be exceeded

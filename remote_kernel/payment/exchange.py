@@ -1,0 +1,206 @@
+"""One paid call: quote, check, record, sign, send.
+
+A call has one nonce, so whatever goes wrong it can be charged at most once. It is signed a second time,
+with that nonce, only if the provider provably did not run it: a remembered quote had gone stale, or
+waiting out a rate limit used up the first signature's time.
+"""
+
+import re
+import secrets
+import time
+from collections.abc import Mapping
+
+from .. import waiting
+from ..errors import (
+    PaymentError,
+    ProviderDownError,
+    ProviderError,
+    QuoteError,
+    ShortWindowError,
+    UnknownOutcomeError,
+    excerpt,
+)
+from ..units import dollars
+from . import protocol
+from .call import Call, Response, after_rate_limit
+from .protocol import Offer
+from .purse import Purse
+
+QUOTE_SECONDS = 300
+SETTLING_SECONDS = 8  # facilitators refuse an authorization with under 6 s left
+_PATIENCE = 75  # beyond the run itself: booting the sandbox, and settling
+
+
+class Exchange:
+    def __init__(self, call: Call, purse: Purse, reserved: bool = False) -> None:
+        self.call, self.purse, self.account, self.reserved = call, purse, purse.account, reserved
+        self.nonce = "0x" + secrets.token_hex(32)
+        self.key = self.account.quote_key(call)
+        self.sent = False
+
+    def run(self) -> Response:
+        """A successful response, or one of our errors."""
+        self.account.wallet.address()  # without a wallet, send the code nowhere
+        remembered, when = self.account.quotes.get(self.key, (None, 0.0))
+        is_fresh = remembered is not None and 0 <= time.time() - when < QUOTE_SECONDS
+        offer = remembered if remembered and is_fresh else self.quote()
+        if isinstance(offer, Response):
+            return offer
+        response = self._pay(offer)
+        if response.status == 402:
+            self.account.quotes.pop(self.key, None)
+            changed = self._changed_terms(offer, response) if is_fresh else None
+            response = self._pay(changed) if changed else response
+        if not response.ok:
+            raise self._failure(response)
+        return response
+
+    def quote(self) -> Offer | Response:
+        """The provider's offer, for free; or its answer, if it wanted no payment."""
+        started = time.monotonic()
+        while True:
+            response = self._send({})
+            delay = after_rate_limit(response, time.monotonic() - started)
+            if delay is None:
+                break
+            waiting.pause(delay, self.purse.console.tick)
+        if response.status == 402 and not response.broken:
+            return self._read_offer(response)
+        if response.ok:
+            return response
+        kind = ProviderDownError if response.broken or response.status >= 500 else ProviderError
+        raise kind(
+            f"{self.call.provider} {'is not working' if kind is ProviderDownError else 'refused the request'}: "
+            f"{_describe(response)}. Try again later, or `%sandbox use` another provider.",
+            response.status,
+            response.body[:2000].decode(errors="replace"),
+        )
+
+    def _read_offer(self, response: Response) -> Offer:
+        real = self.account.is_real_host(self.call.provider)
+        offer = protocol.choose_offer(response, self.call.official_payee if real else None)
+        if self.call.terms is not None:
+            self.account.quotes[self.key] = offer, time.time()
+        return offer
+
+    def _changed_terms(self, old: Offer, response: Response) -> Offer | None:
+        if protocol.may_have_run(response):
+            return None
+        try:
+            new = self._read_offer(response)
+        except QuoteError:
+            return None
+        return new if (new.amount, new.payee.lower()) != (old.amount, old.payee.lower()) else None
+
+    def check(self, offer: Offer) -> None:
+        call, ratio = self.call, self.account.settings.max_price_ratio
+        if offer.amount > call.list_price * ratio:
+            self.account.quotes.pop(self.key, None)
+            raise QuoteError(
+                f"{call.provider} asks {dollars(offer.amount)}, over {ratio:g} times its list price of "
+                f"{dollars(call.list_price)} for this request. To allow that: `sandbox-kernel config set "
+                f"max_price_ratio {-(-offer.amount // call.list_price)}`."
+            )
+        if call.approved_price is not None and offer.amount > call.approved_price:
+            raise QuoteError(
+                f"{call.provider} now asks {dollars(offer.amount)}, not the {dollars(call.approved_price)} "
+                "that you approved. Ask again to see the new price."
+            )
+        if call.seconds + SETTLING_SECONDS > offer.window:
+            raise ShortWindowError(
+                f"{call.provider} takes a payment only within {offer.window} s, so the result of a run of up to "
+                f"{call.seconds:.0f} s could be thrown away. Give a shorter --timeout, or use another provider.",
+                offer.window - SETTLING_SECONDS,
+            )
+
+    def _authorize(self, offer: Offer) -> tuple[dict[str, str], float]:
+        self.check(offer)
+        if offer.upfront:
+            self.purse.notice(
+                f"{self.call.provider} takes payment before it runs, so it charges for failures too."
+            )
+        signer = self.account.wallet.signer(self.purse.console)
+        while True:
+            waiting.check()
+            expires = int(time.time()) + offer.window
+            authorization = {
+                "from": signer.address,
+                "to": offer.payee,
+                "value": str(offer.amount),
+                "validAfter": "0",
+                "validBefore": str(expires),
+                "nonce": self.nonce,
+            }
+            self.purse.record(self.call.provider, authorization, self.reserved)
+            if expires - time.time() > offer.window - 3:  # else a question took a while to answer
+                name, value = protocol.payment_header(offer, authorization, signer.sign(authorization))
+                return {name: value}, expires
+
+    def _pay(self, offer: Offer) -> Response:
+        header, expires = self._authorize(offer)
+        started = time.monotonic()
+        while True:
+            try:
+                response = self._send(header)
+            except ProviderDownError as error:
+                if not self.sent:  # the signature never left this machine
+                    self.purse.mark(self.nonce, "unspent")
+                    raise
+                response = Response(0, broken=str(error).rstrip("."))
+            delay = None if response.ok else self.call.resend_after(response, time.monotonic() - started)
+            if delay is None or self.purse.charges[self.nonce].status == "settled" and response.status == 429:
+                return response
+            waiting.pause(delay, self.purse.console.tick)
+            if response.status == 429 and expires - time.time() < self.call.seconds + SETTLING_SECONDS:
+                header, expires = self._authorize(offer)
+
+    def _send(self, payment: Mapping[str, str]) -> Response:
+        def send() -> Response:
+            """Runs to its end even if the wait for it is interrupted, so the receipt is still recorded."""
+            call, headers = self.call, {**self.call.headers, **payment}
+            seconds = call.seconds + _PATIENCE if payment else 30 + len(call.body) / 50_000
+            response = self.account.send(call.provider, call.path, call.body, headers, seconds)
+            self.sent = self.sent or bool(payment)
+            receipt = protocol.read_receipt(response) if payment else None
+            if receipt and receipt.success:
+                self.purse.mark(self.nonce, "settled", receipt.transaction)
+            return response
+
+        try:
+            return waiting.result_of(waiting.in_background(send), self.purse.console.tick)
+        except ProviderDownError as error:
+            error.add("Check your connection, try again later, or `%sandbox use` another provider.")
+            raise
+
+    def _failure(self, response: Response) -> ProviderError:
+        provider, body = self.call.provider, response.body[:2000].decode(errors="replace")
+        if response.status == 402 and not protocol.may_have_run(response):
+            reason = protocol.refusal_reason(response)
+            advice = "Run the cell again; if that fails too, `sandbox-kernel doctor` may say why."
+            if re.search("insufficient|unfunded", reason, re.IGNORECASE):
+                advice = f"Send USDC on Base to {self.account.wallet.address()} (`%sandbox wallet` shows its balance)."
+            elif re.search("valid_(after|before)|expired", reason):
+                advice = "Check that this machine's clock is right."
+            return PaymentError(
+                f"{provider} did not accept the payment ({excerpt(reason)}). {advice}", 402, body
+            )
+        if 400 <= response.status < 500 and response.status not in (402, 408, 409):
+            return ProviderError(
+                f"{provider} refused the request: {_describe(response)}.", response.status, body
+            )
+        what = f"HTTP 402 {excerpt(protocol.refusal_reason(response))}" if response.status == 402 else None
+        return UnknownOutcomeError(
+            f"The paid call to {provider} gave no result: {what or _describe(response)}. It is not sent again by itself.",
+            response.status,
+            body,
+        )
+
+
+def _describe(response: Response) -> str:
+    if 300 <= response.status < 400:
+        return f"HTTP {response.status}, a redirect, which is never followed"
+    return response.broken or f"HTTP {response.status} {excerpt(response.body)}"
+
+
+def pay(call: Call, purse: Purse, reserved: bool = False) -> Response:
+    return Exchange(call, purse, reserved).run()

@@ -1,0 +1,174 @@
+"""Every authorization ever signed, in SQLite, shared by all of a user's kernels (format 1).
+
+A payment is written, as `unknown`, before it is signed. It counts against the caps until it is known to be
+`unspent`. A hold sets money aside for the further calls of a running cell.
+"""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import SandboxError
+
+FORMAT_VERSION = 1
+DAY = 86_400
+HOLD_SECONDS = 300  # renewed by each payment, so only a dead kernel's hold lapses
+
+_ADD = """INSERT INTO totals VALUES ('minute', CAST(NEW.time / 60 AS INTEGER), {0}), ('session', NEW.session, {0})
+    ON CONFLICT DO UPDATE SET amount = amount + excluded.amount"""
+_SCHEMA = (
+    # `rival` is the amount of an earlier signature with the same nonce; either could be the one settled.
+    """CREATE TABLE payments (
+        nonce TEXT PRIMARY KEY, time REAL NOT NULL, session TEXT NOT NULL, notebook TEXT NOT NULL,
+        provider TEXT NOT NULL, payer TEXT NOT NULL, payee TEXT NOT NULL, amount INTEGER NOT NULL,
+        rival INTEGER NOT NULL DEFAULT 0, valid_before INTEGER NOT NULL,
+        status TEXT NOT NULL DEFAULT 'unknown', transaction_hash TEXT NOT NULL DEFAULT '',
+        counted INTEGER AS (CASE status WHEN 'unspent' THEN 0 ELSE max(amount, rival) END))""",
+    "CREATE INDEX by_time ON payments (time)",
+    "CREATE INDEX still_open ON payments (time) WHERE status = 'unknown' OR rival > 0",
+    # Running totals keep the cap check quick however long the ledger grows.
+    "CREATE TABLE totals (kind TEXT, key, amount INTEGER NOT NULL, PRIMARY KEY (kind, key)) WITHOUT ROWID",
+    f"CREATE TRIGGER added AFTER INSERT ON payments BEGIN {_ADD.format('NEW.counted')}; END",
+    f"CREATE TRIGGER changed AFTER UPDATE ON payments BEGIN {_ADD.format('NEW.counted - OLD.counted')}; END",
+    "CREATE TABLE holds (id TEXT PRIMARY KEY, session TEXT NOT NULL, amount INTEGER NOT NULL, expires REAL NOT NULL)",
+    """CREATE TABLE rentals (sandbox_id TEXT PRIMARY KEY, origin TEXT NOT NULL, gpu TEXT NOT NULL,
+        expires REAL NOT NULL, notebook TEXT NOT NULL, pid INTEGER NOT NULL, token TEXT NOT NULL)""",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+
+
+class LedgerError(SandboxError):
+    pass
+
+
+@dataclass(frozen=True)
+class Usage:
+    session: int
+    day: int
+
+
+class Ledger:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+
+    def _connect(self) -> sqlite3.Connection:
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not self.path.exists():  # closing a file that this process has open would drop its locks
+            self.path.touch(0o600)
+        connection = sqlite3.connect(self.path, timeout=30, isolation_level=None, check_same_thread=False)
+        connection.row_factory = sqlite3.Row
+        version = connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > FORMAT_VERSION:
+            connection.close()
+            raise LedgerError(f"{self.path} is in format {version}, from a newer sandbox-kernel. Upgrade.")
+        if not version:
+            _create(connection)
+        return connection
+
+    @contextmanager
+    def _using(self) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            try:
+                self._connection = self._connection or self._connect()
+                yield self._connection
+            except (sqlite3.Error, OSError) as error:
+                raise LedgerError(
+                    f"The ledger {self.path} cannot be used ({error}), and nothing is paid without it. "
+                    "Check the disk and the file's permissions; if it is damaged, move it aside."
+                ) from None
+
+    @contextmanager
+    def transaction(self, durable: bool = False) -> Iterator[None]:
+        """Excludes every other writer, in any process. `durable` also survives a power cut."""
+        with self._using() as connection:
+            connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                yield
+
+    def _query(self, statement: str, *values: Any) -> list[sqlite3.Row]:
+        with self._using() as connection:
+            return connection.execute(statement, values).fetchall()
+
+    def usage(self, session: str, except_hold: str = "", holds: bool = True) -> Usage:
+        now = time.time()
+        minute = int((now - DAY) / 60) + 1
+        (row,) = self._query(
+            """WITH held AS (SELECT * FROM holds WHERE id != ?2 AND expires > ?3)
+            SELECT (SELECT total(amount) FROM totals WHERE kind = 'session' AND key = ?1)
+                 + (SELECT total(amount) FROM held WHERE session = ?1),
+                   (SELECT total(amount) FROM totals WHERE kind = 'minute' AND key >= ?4)
+                 + (SELECT total(counted) FROM payments WHERE time > ?5 AND time < ?4 * 60)
+                 + (SELECT total(amount) FROM held)""",
+            *(session, except_hold, now if holds else float("inf"), minute, now - DAY),
+        )
+        return Usage(int(row[0]), int(row[1]))
+
+    def hold(self, identity: str, session: str, amount: int) -> None:
+        self._query("DELETE FROM holds WHERE id = ? OR expires < ?", identity, time.time())
+        if amount:
+            self._query(
+                "INSERT INTO holds VALUES (?, ?, ?, ?)", identity, session, amount, time.time() + HOLD_SECONDS
+            )
+
+    def record(self, authorization: dict[str, str], session: str, notebook: str, provider: str) -> None:
+        """A second signature with the same nonce keeps the earlier amount as its rival, and the later expiry."""
+        self._query(
+            """INSERT INTO payments (nonce, time, session, notebook, provider, payer, payee, amount, valid_before)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+            rival = iif(amount = excluded.amount, rival, amount), amount = excluded.amount, payee = excluded.payee,
+            valid_before = max(valid_before, excluded.valid_before), status = 'unknown'""",
+            *(authorization["nonce"], time.time(), session, notebook, provider, authorization["from"]),
+            *(authorization["to"], int(authorization["value"]), int(authorization["validBefore"])),
+        )
+
+    def mark(self, nonce: str, status: str, transaction: str = "", final_amount: int | None = None) -> None:
+        """`final_amount` is the chain's word, which ends any doubt between two signatures."""
+        with self.transaction():
+            self._query(
+                """UPDATE payments SET status = ?2, transaction_hash = iif(?3 = '', transaction_hash, ?3),
+                amount = coalesce(?4, amount), rival = iif(?4 IS NULL, rival, 0) WHERE nonce = ?1""",
+                *(nonce, status, transaction, final_amount),
+            )
+
+    def open_payments(self) -> list[sqlite3.Row]:
+        return self._query("SELECT * FROM payments WHERE status = 'unknown' OR rival > 0 ORDER BY time")
+
+    def payments(self) -> list[sqlite3.Row]:
+        return self._query("SELECT * FROM payments ORDER BY time")
+
+    def rentals(self, origin: str) -> list[sqlite3.Row]:
+        return self._query("SELECT * FROM rentals WHERE origin = ? AND expires > ?", origin, time.time())
+
+    def rent(self, sandbox_id: str, origin: str, gpu: str, expires: float, notebook: str, token: str) -> None:
+        self._query("DELETE FROM rentals WHERE sandbox_id = ? OR expires < ?", sandbox_id, time.time())
+        values = (sandbox_id, origin, gpu, expires, notebook, os.getpid(), token)
+        self._query("INSERT INTO rentals VALUES (?, ?, ?, ?, ?, ?, ?)", *values)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection:
+                self._connection.close()
+            self._connection = None
+
+
+def _create(connection: sqlite3.Connection) -> None:
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        if not connection.execute("PRAGMA user_version").fetchone()[0]:  # another process may have won
+            for statement in _SCHEMA:
+                connection.execute(statement)
+    for _ in range(100):  # this switch does not wait for other connections, as every other statement does
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError:
+            time.sleep(0.02)

@@ -1,0 +1,158 @@
+"""Where the key is kept: the environment, the OS keyring, or an encrypted keystore.
+
+`wallet.json` (format 1) holds `version`, `address`, and either `"storage": "keyring"` or
+`"storage": "keystore"` with a standard Web3 `keystore` inside.
+"""
+
+import json
+import os
+import secrets
+from pathlib import Path
+from typing import Any
+
+from ..console import Console
+from ..errors import WalletError
+from ..settings import KEY_VARIABLE, PREFIX
+from ..storage import write_private
+from .signer import Secret, Signer, accounts
+
+FORMAT_VERSION = 1
+PASSWORD_VARIABLE = f"{PREFIX}PASSWORD"
+_SERVICE = "sandbox-kernel"
+NO_WALLET = (
+    "There is no wallet to pay with. Two ways forward:\n"
+    "  - Try it free: pick the “Sandbox (practice)” kernel, or set SANDBOX_KERNEL_PRACTICE=1.\n"
+    "  - Pay for real: run `sandbox-kernel wallet new` in a terminal, and send it a little USDC on Base.\n"
+)
+
+
+def random_signer() -> Signer:
+    return Signer(Secret(secrets.token_hex(32)), "The new key")
+
+
+def _environment_key() -> Secret:
+    return Secret(os.environ.get(KEY_VARIABLE, "").strip())
+
+
+class Wallet:
+    def __init__(self, home: Path, signer: Signer | None = None) -> None:
+        self.path = home / "wallet.json"
+        self._signer = signer
+
+    def _record(self) -> dict[str, Any]:
+        if self.path.is_symlink():  # another folder's config would then rule this wallet
+            raise WalletError(f"{self.path} is a link. A wallet is used only from its own home folder.")
+        try:
+            record = json.loads(self.path.read_bytes())
+            version, _, _ = record["version"], record["address"], record["storage"]
+        except FileNotFoundError:
+            raise WalletError(NO_WALLET) from None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise WalletError(
+                f"{self.path} cannot be read ({error!r}). Put your backup in its place."
+            ) from None
+        if version != FORMAT_VERSION:
+            raise WalletError(f"{self.path} is in format {version}, from a newer sandbox-kernel. Upgrade.")
+        return record
+
+    def _entry(self, address: str) -> str:
+        return f"{address} in {self.path.parent}"
+
+    def address(self) -> str:
+        if self._signer or _environment_key():
+            return self.signer(Console()).address
+        return str(self._record()["address"])
+
+    def signer(self, console: Console) -> Signer:
+        if not self._signer:
+            self._signer = (
+                Signer(_environment_key(), KEY_VARIABLE) if _environment_key() else self.unlock(console)
+            )
+        return self._signer
+
+    def unlock(self, console: Console) -> Signer:
+        """The stored wallet's key."""
+        record = self._record()
+        if record["storage"] == "keyring":
+            key = _from_keyring(self._entry(record["address"]))
+            if not key:
+                raise WalletError(
+                    f"The OS keyring did not give up the key of {record['address']}. Unlock the keyring, or "
+                    f"put your backup in the place of {self.path}."
+                )
+        else:
+            key = _decrypt(record["keystore"], _password(console, "Wallet password: "))
+        return Signer(key, "The stored key")
+
+    def refuse_to_overwrite(self) -> None:
+        if os.path.lexists(self.path):
+            raise WalletError(
+                f"There is already a wallet in {self.path}, and it is never overwritten. "
+                f"For a second one, set {PREFIX}HOME to another folder."
+            )
+
+    def create(self, signer: Signer, console: Console) -> str:
+        """Store the key, and return where."""
+        self.refuse_to_overwrite()
+        record = {"version": FORMAT_VERSION, "address": signer.address, "storage": "keyring"}
+        if PASSWORD_VARIABLE in os.environ or not _into_keyring(self._entry(signer.address), signer.export()):
+            record = _encrypted(signer, console)
+        _write(self.path, record)
+        return str(record["storage"])
+
+    def back_up(self, path: Path, console: Console) -> None:
+        record = self._record()
+        _write(path, record if record["storage"] == "keystore" else _encrypted(self.unlock(console), console))
+
+
+def _encrypted(signer: Signer, console: Console) -> dict[str, Any]:
+    password = _password(console, "Choose a password for the wallet: ")
+    if _password(console, "The same again: ").reveal() != password.reveal():
+        raise WalletError("The two passwords differ. Nothing was stored; try again.")
+    keystore = accounts().encrypt(signer.export().reveal(), password.reveal())
+    return {"version": FORMAT_VERSION, "address": signer.address, "storage": "keystore", "keystore": keystore}
+
+
+def _write(path: Path, record: dict[str, Any]) -> None:
+    try:
+        write_private(path, json.dumps(record, indent=1).encode(), replace=False)
+    except OSError as error:
+        raise WalletError(
+            f"{path} was not written ({error.strerror}). An existing file is never replaced."
+        ) from None
+
+
+def _password(console: Console, prompt: str) -> Secret:
+    password = Secret(os.environ.get(PASSWORD_VARIABLE) or console.read(prompt, secret=True) or "")
+    if not password:
+        raise WalletError(f"The wallet needs a password. Where nobody can type it, set {PASSWORD_VARIABLE}.")
+    return password
+
+
+def _decrypt(keystore: Any, password: Secret) -> Secret:
+    try:
+        return Secret(bytes(accounts().decrypt(keystore, password.reveal())).hex())
+    except (ValueError, KeyError, TypeError):
+        pass  # raised below, away from frames that hold the password
+    raise WalletError(f"That password does not open the wallet. Try again, or check {PASSWORD_VARIABLE}.")
+
+
+def _into_keyring(entry: str, key: Secret) -> bool:
+    import keyring
+
+    try:
+        if keyring.get_keyring().priority < 1:  # below that are the back ends that store plain text
+            return False
+        keyring.set_password(_SERVICE, entry, key.reveal())
+    except Exception:  # each back end has failures of its own
+        return False
+    return _from_keyring(entry).reveal() == key.reveal()
+
+
+def _from_keyring(entry: str) -> Secret:
+    import keyring
+
+    try:
+        return Secret(keyring.get_password(_SERVICE, entry) or "")
+    except Exception:
+        return Secret("")

@@ -1,0 +1,30 @@
+"""Runs each command that arrives on stdin, side by side, and answers on stdout. One JSON line each."""
+
+import json
+import subprocess
+import sys
+import threading
+
+_printing = threading.Lock()
+
+
+def execute(identity: str, command: list[str], timeout: int) -> None:
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout)
+        code, stdout, stderr = (
+            128 - done.returncode if done.returncode < 0 else done.returncode,
+            done.stdout,
+            done.stderr,
+        )
+    except subprocess.TimeoutExpired as late:
+        code, stdout, stderr = -1, late.stdout or b"", late.stderr or b""
+    except (OSError, ValueError) as error:
+        code, stdout, stderr = 127, b"", f"{command[0]}: not found ({error})".encode()
+    streams = {"stdout": stdout.decode(errors="replace"), "stderr": stderr.decode(errors="replace")}
+    with _printing:
+        print(json.dumps({"id": identity, "returncode": code, **streams}), flush=True)
+
+
+if __name__ == "__main__":
+    for line in sys.stdin:
+        threading.Thread(target=execute, args=json.loads(line), daemon=True).start()

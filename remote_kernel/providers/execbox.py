@@ -1,0 +1,142 @@
+"""execbox: batches of Judge0 submissions. The limits are stock Judge0's; execbox publishes none."""
+
+import base64
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..errors import RemoteError, UsageError
+from ..jobs import Completed, Job, RunnerJob
+from ..payment.call import Call, Response
+from ..runner import envelope
+from .base import Provider, as_json, stdin_text
+
+SOURCE_CHARACTERS = 100_000
+STDIN_CHARACTERS = 1_000_000  # not published
+_SIGNALS = {
+    7: "a segmentation fault",
+    9: "an arithmetic fault",
+    10: "an abort",
+    12: "a signal, often for lack of memory",
+}
+
+
+@dataclass
+class _Status:
+    id: int
+    description: str | None = None
+
+
+@dataclass
+class _Submission:
+    status: _Status | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    compile_output: str | None = None
+    message: str | None = None
+    error: object = None
+    exit_code: int | None = None
+
+
+class Execbox(Provider):
+    name = "execbox"
+    price = 1_500
+    python, packages, network = "3.8", "none", False
+    evidence = "its catalogue card, and stock Judge0's source"
+    # Stock ids: the first choice among those that `/languages` lists, and the answer if it lists none.
+    languages = {
+        "python": 71, "javascript": 63, "typescript": 74, "bash": 46, "sh": 46, "c": 50, "c++": 54,
+        "go": 60, "java": 62, "ruby": 72, "rust": 73, "r": 80, "sql": 82,
+    }
+    default_seconds, max_seconds, grace, margin = 6.5, 8.0, 1.2, 0.8
+    cpu_share = 0.5
+    memory = 128_000_000
+    request_bytes = 800_000
+    reply_bytes = 780_000  # a stream holds 1 MiB, and base64 adds a third
+    jobs_per_call = 20
+    calls_in_flight = 4  # 80 of the 100 places in Judge0's queue
+
+    def find_language(self, language: str, fetch: Callable[[str], Response]) -> str | None:
+        stock = self.languages.get(language)
+        if language == "python":
+            return str(stock)
+        try:
+            listed = json.loads(fetch("/languages").body)
+            entries = listed["languages"] if isinstance(listed, dict) else listed
+            names = {int(entry["id"]): entry["name"].lower() for entry in entries}
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            return str(stock) if stock else None
+        wanted = "bash" if language == "sh" else language
+        matches = [key for key, name in names.items() if wanted in (name, name.partition(" (")[0], str(key))]
+        return str(stock if stock in matches else max(matches)) if matches else None
+
+    def runner_job(self, cargo: bytes, seconds: float) -> Job:
+        text, split = (
+            base64.b64encode(cargo).decode(),
+            SOURCE_CHARACTERS - 1000,
+        )  # the source's limit is known
+        program = envelope.one_shot_program(f"binascii.a2b_base64({text[:split]!r}+sys.stdin.read())", True)
+        return RunnerJob(program, str(self.languages["python"]), text[split:], timeout=seconds)
+
+    def request(self, jobs: list[Job], sandbox_id: str = "") -> Call:
+        submissions = []
+        for job in jobs:
+            self._refuse(job, env="sandboxd, or Python without --raw")
+            self._check_size("The source", len(job.source.encode("utf-16-le")) // 2, SOURCE_CHARACTERS)
+            self._check_size("The stdin", len(stdin_text(job)), STDIN_CHARACTERS)
+            for option in (job.args, job.compiler_options):
+                if len(option) > 512 or re.search("[$&;<>|`]", option):
+                    raise UsageError(
+                        f"execbox would alter {option!r}: it allows 512 characters, none of $&;<>|`."
+                    )
+            optional = {
+                "stdin": stdin_text(job),
+                "command_line_arguments": job.args,
+                "compiler_options": job.compiler_options,
+            }
+            required = {"language_id": int(job.lang), "source_code": job.source}
+            submissions.append(required | {key: value for key, value in optional.items() if value})
+        body = as_json({"submissions": submissions})
+        return Call(self.name, "/batch", body, self.price, seconds=10, terms=str(len(jobs)))
+
+    def read(self, response: Response, jobs: list[Job]) -> list[Completed]:
+        items = self._parse(response, list[_Submission | None])
+        if len(items) != len(jobs):
+            raise self.unexpected(f"{len(items)} results for {len(jobs)} programs", response.body)
+        return [_completed(item or _Submission()) for item in items]
+
+
+def is_encoding_failure(text: str) -> bool:
+    """Judge0 fails a submission, or its whole batch, whose output is not UTF-8."""
+    return bool(re.search("utf-?8|base64_encoded", text, re.IGNORECASE))
+
+
+NOT_TEXT = RemoteError(
+    "OutputError", "The program printed bytes that are not UTF-8, which execbox cannot return."
+)
+
+
+def _completed(item: _Submission) -> Completed:
+    status = item.status.id if item.status else 0
+    stderr = (item.compile_output or "") + (item.stderr or "")
+    done = Completed(item.stdout or "", stderr, item.exit_code if status in (3, 4, 11) else None)
+    if status == 5:
+        done.error = RemoteError(
+            "TimeLimitError", "The program passed execbox's limit: 5 s of CPU, 10 s in all."
+        )
+    elif status == 6:
+        done.error = RemoteError("CompileError", f"The program did not compile.\n{stderr[:2000]}".strip())
+    elif status == 8:
+        done.error = RemoteError("OutputError", "The program wrote over 1 MiB to a stream or a file.")
+    elif status in _SIGNALS:
+        done.error = RemoteError("KilledError", f"The program was ended by {_SIGNALS[status]}.")
+    elif status == 11:
+        done.error = RemoteError("ExitError", f"The program exited with code {item.exit_code}.")
+    elif not status and is_encoding_failure(str(item.error)):
+        done.error = NOT_TEXT
+    elif status not in (3, 4):  # "Accepted" only means exit code 0: no expected output was given
+        words = {1: "left it in its queue", 2: "answered before it had finished", 14: "could not start it"}
+        reason = words.get(status, f"failed on its side ({item.error or item.message or 'no reason given'})")
+        done.ran, done.error = False, RemoteError("NotRunError", f"execbox {reason}. Run it again.")
+    return done

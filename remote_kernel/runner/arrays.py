@@ -1,0 +1,104 @@
+"""Pickles numpy arrays so that views stay views, and pandas objects so that copies stay copies."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy
+
+from .pickling import Dump
+
+
+def reduce(value: Any, dump: Dump) -> Any:
+    pandas, artist = sys.modules.get("pandas"), sys.modules.get("matplotlib.artist")
+    if artist and dump.thrifty and isinstance(value, artist.Artist):
+        raise TypeError("a figure is kept only under a name of its own")
+    if pandas and isinstance(value, (pandas.DataFrame, pandas.Series)):
+        return _reduce_frame(value, dump, pandas)
+    if pandas and isinstance(value, pandas.Index):  # its values never change, so it need share none
+        return value.copy(deep=True).__reduce_ex__(4)
+    if isinstance(value, numpy.flatiter):
+        return _flat, (value.base, value.index)
+    if isinstance(value, numpy.ndarray) and type(value).__reduce__ is numpy.ndarray.__reduce__:
+        return _reduce_array(value, dump) if value.dtype.kind != "T" else None
+    return None
+
+
+def _reduce_frame(frame: Any, dump: Dump, pandas: Any) -> Any:
+    dump.make_room(int(numpy.sum(frame.memory_usage(index=False))))
+    if int(pandas.__version__.partition(".")[0]) < 3 and pandas.options.mode.copy_on_write is not True:
+        return None
+    # Under copy-on-write, frames share memory only until one changes. Restored views would not know that.
+    copy = frame.copy(deep=True)
+    copy._mgr.axes = list(frame._mgr.axes)
+    return copy.__reduce_ex__(4)
+
+
+def _address(array: Any) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def _reduce_array(array: Any, dump: Dump) -> Any:
+    root, base = array, array.base
+    while base is not None:
+        root = base if isinstance(base, numpy.ndarray) else root
+        base = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
+        if isinstance(base, bytearray) and not array.dtype.hasobject:
+            root = base
+    extras = (type(array), array.flags.writeable, getattr(array, "__dict__", None))
+    if root is not array and array.size:
+        memory = numpy.frombuffer(root, "u1") if isinstance(root, bytearray) else root
+        offset = _address(array) - _address(memory)
+        is_dense = memory.flags.owndata or memory.flags.forc
+        if is_dense and (id(root) in dump.whole or memory.nbytes <= max(2 * array.nbytes, 4096)):
+            return _view, (root, array.dtype, array.shape, array.strides, offset, extras)
+        reach = [(length - 1) * stride for length, stride in zip(array.shape, array.strides)]
+        low, high = (offset + sum(step for step in reach if step * sign > 0) for sign in (-1, 1))
+        dump.views.append((id(root), low, high + array.itemsize))
+        dump.shared[id(root)] = root
+    dump.make_room(array.nbytes)
+    plain = numpy.asarray(array)
+    layout = (array.dtype, array.shape, array.strides if array.flags.owndata or array.flags.forc else None)
+    if array.dtype.hasobject:
+        return _array, (*layout, None, extras), plain.ravel().tolist(), None, None, _fill_objects
+    return _array, (*layout, plain.tobytes(), extras)
+
+
+def _finish(array: Any, extras: Any) -> Any:
+    _, array.flags.writeable, attributes = extras
+    if attributes:
+        vars(array).update(attributes)
+    return array
+
+
+def _array(dtype: Any, shape: Any, strides: Any, data: bytes | None, extras: Any) -> Any:
+    array = numpy.ndarray.__new__(extras[0], shape, dtype, strides=strides if all(shape) else None)
+    if data:
+        numpy.asarray(array)[...] = numpy.frombuffer(data, dtype).reshape(shape)
+    return _finish(array, extras)
+
+
+def _fill_objects(array: Any, items: list[Any]) -> None:
+    writeable, array.flags.writeable = array.flags.writeable, True
+    for index, item in zip(numpy.ndindex(array.shape), items):
+        numpy.ndarray.__setitem__(array, index, item)
+    array.flags.writeable = writeable
+
+
+def _view(root: Any, dtype: Any, shape: Any, strides: Any, offset: int, extras: Any) -> Any:
+    if isinstance(root, numpy.ndarray) and not root.flags.forc:
+        root = root.transpose(numpy.argsort(root.strides)[::-1])
+    if dtype.hasobject:
+        start = numpy.asarray(root).ravel("K")[offset // dtype.itemsize :]
+        view = numpy.lib.stride_tricks.as_strided(start, shape, strides).view(extras[0])
+    else:
+        view = numpy.ndarray.__new__(extras[0], shape, dtype, root, offset, strides)
+    return _finish(view, (extras[0], extras[1] and view.flags.writeable, extras[2]))
+
+
+def _flat(array: Any, position: int) -> Any:
+    iterator = array.flat
+    for _ in range(position):
+        next(iterator)
+    return iterator

@@ -1,0 +1,217 @@
+"""Pickles classes defined in cells, and their instances, without running any of their code again.
+
+What Python generates for a dataclass, named tuple or enum differs between versions, so it is generated
+afresh rather than saved.
+"""
+
+from __future__ import annotations
+
+import abc
+import sys
+import types
+from typing import Any
+
+from .pickling import Dump, attribute
+from .reducers import set_attributes
+
+_BUILT_IN = {kind: name for name, kind in vars(types).items() if isinstance(kind, type)}
+_HEAP_TYPE = 1 << 9
+_REMADE = ("__dict__", "__weakref__", "_abc_impl", "__slotnames__", "__dataclass_params__")
+_FIELD = ("default", "default_factory", "init", "repr", "hash", "compare", "metadata", "kw_only")
+_OPTIONS = ("init", "repr", "eq", "order", "frozen", "unsafe_hash")
+
+
+def _is_enum(cls: type) -> bool:
+    return "enum" in sys.modules and issubclass(cls, sys.modules["enum"].Enum)
+
+
+def _is_generated(value: Any) -> bool:
+    while hasattr(value, "__wrapped__"):
+        value = value.__wrapped__
+    return isinstance(value, types.FunctionType) and value.__code__.co_filename == "<string>"
+
+
+def _is_users(value: Any) -> bool:
+    inner = getattr(value, "__func__", None) or getattr(value, "fget", None) or value
+    return getattr(inner, "__module__", None) == "__main__" and not _is_generated(inner)
+
+
+def reduce_class(cls: Any, dump: Dump) -> Any:
+    if cls in _BUILT_IN:
+        return attribute, ("types", _BUILT_IN[cls])
+    if not cls.__flags__ & _HEAP_TYPE or type(cls) in sys.modules["copyreg"].dispatch_table:
+        return NotImplemented
+    members = {k: v for k, v in vars(cls).items() if k not in _REMADE}
+    members = {
+        k: v for k, v in members.items() if getattr(v, "__objclass__", None) is not cls or _is_enum(cls)
+    }
+    members["__qualname__"] = cls.__qualname__
+    state: dict[str, Any] = {"members": members}
+    if isinstance(cls, abc.ABCMeta):
+        state["registered"] = [ref() for ref in sys.modules["_abc"]._get_dump(cls)[0] if ref()]
+    if "__dataclass_fields__" in members:
+        state["dataclass"] = _describe_dataclass(cls, members)
+    if _is_enum(cls):
+        return _reduce_enum(cls, state)
+    if cls.__bases__[0] is tuple and "_field_defaults" in members:
+        own = {k: v for k, v in members.items() if _is_users(v) or k in ("__doc__", "__annotations__")}
+        state["members"] = dict(own, __module__=cls.__module__, __qualname__=cls.__qualname__)
+        shape = (cls.__name__, cls._fields, tuple(cls._field_defaults.values()))
+        return _named_tuple, shape, state, None, None, _fill_class
+    early = {key: members[key] for key in ("__module__", "__slots__") if key in members}
+    return _bare_class, (type(cls), cls.__name__, cls.__bases__, early), state, None, None, _fill_class
+
+
+def _bare_class(metaclass: Any, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> Any:
+    hooks = {
+        base: vars(base)["__init_subclass__"]
+        for direct in bases
+        for base in direct.__mro__
+        if base.__flags__ & _HEAP_TYPE and "__init_subclass__" in vars(base)
+    }
+    try:
+        for base in hooks:
+            type.__setattr__(base, "__init_subclass__", classmethod(lambda cls: None))
+        cls = type.__new__(metaclass, name, bases, members)
+    finally:
+        for base, hook in hooks.items():
+            type.__setattr__(base, "__init_subclass__", hook)
+    if isinstance(cls, abc.ABCMeta):
+        sys.modules["_abc"]._abc_init(cls)
+    return cls
+
+
+def _fill_class(cls: Any, state: dict[str, Any]) -> None:
+    for name, value in state["members"].items():
+        type.__setattr__(cls, name, value)
+    for subclass in state.get("registered", ()):
+        cls.register(subclass)
+    if "dataclass" in state:
+        _make_dataclass(cls, *state["dataclass"])
+    for name, attributes in state.get("enum", {}).items():
+        vars(cls[name]).update(attributes)
+
+
+def _named_tuple(name: str, fields: tuple[str, ...], defaults: tuple[Any, ...]) -> Any:
+    from collections import namedtuple
+
+    return namedtuple(name, fields, rename=True, defaults=defaults or None)
+
+
+def _describe_dataclass(cls: Any, members: dict[str, Any]) -> Any:
+    fields = members.pop("__dataclass_fields__")
+    options = {name: getattr(cls.__dataclass_params__, name) for name in _OPTIONS}
+    for name, value in list(members.items()):
+        if name[:2] == "__" and (_is_generated(value) or getattr(value, "__module__", None) == "dataclasses"):
+            del members[name]
+    if options["eq"] and members.get("__hash__", 0) is None:
+        del members["__hash__"]
+    own = {}
+    for name in fields.keys() & members.get("__annotations__", getattr(cls, "__annotations__", {})).keys():
+        own[name] = {key: getattr(fields[name], key) for key in _FIELD if hasattr(fields[name], key)}
+        if own[name].get("kw_only") is not True:
+            own[name].pop("kw_only", None)
+    return options, dict(sorted(own.items()))
+
+
+def _make_dataclass(cls: Any, options: dict[str, Any], fields: dict[str, Any]) -> None:
+    import dataclasses
+
+    present = {name: vars(cls)[name] for name in fields if name in vars(cls)}  # slots, or changed defaults
+    for name, settings in fields.items():
+        type.__setattr__(cls, name, dataclasses.field(**settings))
+    dataclasses.dataclass(cls, **options)
+    for name, value in present.items():
+        type.__setattr__(cls, name, value)
+
+
+def _reduce_enum(cls: Any, state: dict[str, Any]) -> Any:
+    values = {name: member._value_ for name, member in cls.__members__.items()}
+    state["enum"] = {
+        name: {key: value for key, value in vars(member).items() if key[0] != "_" or key[-1] != "_"}
+        for name, member in cls.__members__.items()
+    }
+    state["members"] = {
+        name: value
+        for name, value in state["members"].items()
+        if name not in values and name != "__new__"
+        if name[0] != "_" or _is_users(value) or name in ("__doc__", "__module__", "__qualname__")
+    }
+    raw = {name: _content(member, cls._member_type_) for name, member in cls.__members__.items()}
+    return _enum, (type(cls), cls.__name__, cls.__bases__, values, raw), state, None, None, _fill_class
+
+
+def _content(value: Any, base: Any) -> tuple[Any, ...]:
+    """What `base.__new__` needs to make `value`."""
+    return base.__getnewargs__(value) if base in (int, float, complex, str, bytes, tuple) else ()
+
+
+def _enum(metaclass: Any, name: str, bases: Any, values: dict[str, Any], raw: dict[str, Any]) -> Any:
+    def make_member(cls: Any, key: str) -> Any:
+        member = cls._member_type_.__new__(cls, *raw[key])
+        member._value_ = values[key]
+        return member
+
+    namespace = metaclass.__prepare__(name, bases)
+    namespace["__new__"], namespace["__init__"] = make_member, lambda self, key: None
+    for key in values:
+        namespace[key] = key
+    if any(issubclass(base, tuple) for base in bases) or not values:  # these cannot take a key
+        namespace = metaclass.__prepare__(name, bases)
+        for key, value in values.items():
+            namespace[key] = value
+    cls = metaclass(name, bases, namespace)
+    if getattr(vars(cls).get("__init__"), "__module__", None) == __name__:
+        type.__delattr__(cls, "__init__")
+    return cls
+
+
+def reduce_instance(value: Any) -> Any:
+    """`pickle` would call a class's own `__new__`, `__init__`, `__getattr__` or `__setitem__`."""
+    cls = type(value)
+    if _is_enum(cls):
+        return (getattr, (cls, value._name_)) if value._name_ in cls.__members__ else (cls, (value._value_,))
+    hooks = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs__")
+    base: Any = next(base for base in cls.__mro__ if not base.__flags__ & _HEAP_TYPE)
+    is_plain = base in (object, list, dict, set, int, float, complex, str, bytes, tuple)
+    if any(
+        hook in vars(parent) and getattr(vars(parent)[hook], "__module__", "") != "collections"
+        for parent in cls.__mro__
+        if parent.__flags__ & _HEAP_TYPE
+        for hook in hooks
+    ) or not (is_plain or base.__reduce__ is BaseException.__reduce__):
+        return NotImplemented
+    if any(
+        isinstance(vars(p).get("__new__"), types.BuiltinFunctionType)
+        for p in cls.__mro__[: cls.__mro__.index(base)]
+    ):
+        return NotImplemented  # a type written in C may hold more than its attributes show
+    slots = {}
+    for parent in cls.__mro__:
+        for name, slot in vars(parent).items() if parent.__flags__ & _HEAP_TYPE else ():
+            if isinstance(slot, types.MemberDescriptorType):
+                try:
+                    slots[name] = slot.__get__(value)
+                except AttributeError:
+                    pass
+    if cls.__dictoffset__:
+        slots["__dict__"] = object.__getattribute__(value, "__dict__")
+    if not is_plain:
+        slots.update({name: getattr(value, name) for name in ("args", "__cause__") if getattr(value, name)})
+    items = (
+        list(dict.items(value) if base is dict else base.__iter__(value)) if base in (list, dict, set) else []
+    )
+    return _instance, (cls, base, _content(value, base)), (base, items, slots), None, None, _fill_instance
+
+
+def _instance(cls: Any, base: Any, content: tuple[Any, ...]) -> Any:
+    return base.__new__(cls, *content)
+
+
+def _fill_instance(value: Any, state: Any) -> None:
+    base, items, slots = state
+    set_attributes(value, slots)
+    if items:
+        base.__init__(value, items)
+    if issubclass(base, BaseException):
+        base.__init__(value, *value.args)

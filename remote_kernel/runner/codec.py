@@ -1,0 +1,210 @@
+"""Carries variables in and out as data only, between any versions of Python, numpy and pandas.
+
+A value is a JSON tree followed by raw bytes, all compressed. Every JSON array is `[tag, part, ...]`.
+The client decodes replies with this module, so decoding builds only the types in `BUILDERS` and
+`codec_arrays.BUILDERS`, and is bounded in bytes, values and depth.
+"""
+
+from __future__ import annotations
+
+import collections
+import datetime
+import decimal
+import json
+import re
+import zlib
+from typing import Any
+
+MAX_BYTES = 128_000_000
+MAX_VALUES = 2_000_000
+MAX_DEPTH = 100
+SUPPORTED = "numbers, text, bytes, containers, dates, Decimal, numpy arrays, pandas objects and PIL images"
+
+
+class TransferError(ValueError):
+    pass
+
+
+class Unsupported(Exception):
+    pass
+
+
+def zone_parts(zone: Any, moment: Any = None) -> Any:
+    """A time zone as its name, if it has one, and its offset."""
+    if zone is None:
+        return None
+    name, offset = getattr(zone, "key", None) or getattr(zone, "zone", None), zone.utcoffset(moment)
+    if not name and offset is None:
+        raise Unsupported(f"a time zone of type {type(zone).__name__}")
+    return name, offset
+
+
+def zone_name(parts: Any) -> str:
+    if parts[0] and not re.fullmatch(r"(?!dateutil|tzlocal)\w[\w+/-]{0,60}", parts[0]):
+        raise ValueError("a bad time zone")
+    return parts[0]
+
+
+def zone(parts: Any) -> Any:
+    if parts is None:
+        return None
+    if zone_name(parts):
+        try:
+            import zoneinfo
+
+            return zoneinfo.ZoneInfo(parts[0])
+        except (ImportError, KeyError):  # Python 3.8, or no zone database: the same instant, by offset
+            pass
+    return datetime.timezone(parts[1])
+
+
+def _clock(value: Any, moment: Any) -> list[Any]:
+    fields = [value.hour, value.minute, value.second, value.microsecond]
+    return [value.fold, zone_parts(value.tzinfo, moment), *fields]
+
+
+def _pairs(mapping: Any) -> list[Any]:
+    return [part for item in mapping.items() for part in item]
+
+
+SPLITTERS: dict[type, Any] = {
+    **dict.fromkeys((list, tuple, set, frozenset), list),
+    **dict.fromkeys((dict, collections.OrderedDict, collections.Counter), _pairs),
+    collections.deque: lambda value: [value.maxlen, *value],
+    int: lambda value: [hex(value)],
+    complex: lambda value: [value.real, value.imag],
+    range: lambda value: [value.start, value.stop, value.step],
+    bytearray: lambda value: [bytes(value)],
+    decimal.Decimal: lambda value: [str(value)],
+    datetime.date: lambda value: [value.year, value.month, value.day],
+    datetime.time: lambda value: _clock(value, None),
+    datetime.datetime: lambda value: [*_clock(value, value), value.year, value.month, value.day],
+    datetime.timedelta: lambda value: [value.days, value.seconds, value.microseconds],
+}
+
+
+def _keys(keys: Any) -> Any:
+    if len(keys) > 1000 and len(set(map(hash, keys))) < len(keys) - 1000:
+        raise ValueError("its keys collide")  # building the table would take quadratic time
+    return keys
+
+
+def _mapping(*parts: Any) -> dict[Any, Any]:
+    return dict(zip(_keys(parts[::2]), parts[1::2]))
+
+
+def _datetime(fold: int, place: Any, *fields: int) -> datetime.datetime:
+    return datetime.datetime(*fields[4:], *fields[:4], tzinfo=zone(place), fold=fold)  # type: ignore[misc,arg-type]
+
+
+def exactly(kind: type, value: Any) -> Any:
+    if type(value) is not kind:
+        raise ValueError(f"a {type(value).__name__} where a {kind.__name__} belongs")
+    return value
+
+
+BUILDERS: dict[str, Any] = {
+    "list": lambda *parts: list(parts),
+    "tuple": lambda *parts: parts,
+    "set": lambda *parts: set(_keys(parts)),
+    "frozenset": lambda *parts: frozenset(_keys(parts)),
+    "dict": _mapping,
+    "OrderedDict": lambda *parts: collections.OrderedDict(_mapping(*parts)),
+    "Counter": lambda *parts: collections.Counter(_mapping(*parts)),
+    "deque": lambda size, *parts: collections.deque(parts, size),
+    "int": lambda text: int(text, 16),
+    "complex": lambda real, imaginary: complex(exactly(float, real), exactly(float, imaginary)),
+    "range": lambda *ends: range(*(exactly(int, end) for end in ends)),
+    "bytearray": lambda data: bytearray(exactly(bytes, data)),
+    "Decimal": lambda text: decimal.Decimal(exactly(str, text)),
+    "date": datetime.date,
+    "time": lambda fold, place, *fields: datetime.time(*fields, tzinfo=zone(place), fold=fold),
+    "datetime": _datetime,
+    "timedelta": datetime.timedelta,
+}
+
+
+def dumps(value: Any, name: str, tags: set[str] | None = None) -> bytes:
+    """Adds to `tags` those of the library types that it meets."""
+    tail, count = bytearray(), 0
+
+    def encode(item: Any, depth: int) -> Any:
+        nonlocal count
+        count += 1
+        kind = type(item)
+        if count > MAX_VALUES or len(tail) > MAX_BYTES:
+            raise Unsupported(f"over {MAX_VALUES:,} values or {MAX_BYTES:,} bytes")
+        if kind in (str, float, bool, type(None)) or (kind is int and item.bit_length() < 64):
+            return item
+        if depth > MAX_DEPTH:
+            raise Unsupported(f"itself, or containers over {MAX_DEPTH} deep")
+        if kind is bytes:
+            tail.extend(item)
+            return ["bytes", len(item)]
+        if kind in SPLITTERS:
+            tag, parts = kind.__name__, SPLITTERS[kind](item)
+        else:
+            from .codec_arrays import split
+
+            tag, *parts = split(item)
+            (set() if tags is None else tags).add(tag)
+        return [tag, *[encode(part, depth + 1) for part in parts]]
+
+    try:
+        data = json.dumps(encode(value, 0), separators=(",", ":")).encode() + b"\n" + tail
+        if len(data) > MAX_BYTES:
+            raise Unsupported(f"over {MAX_BYTES:,} bytes")
+    except Unsupported as error:
+        kind = type(value).__name__
+        raise TransferError(
+            f"`{name}` ({kind}) cannot be transferred: it holds {error}. Convert it first; {SUPPORTED} can."
+        ) from None
+    return zlib.compress(data)
+
+
+def loads(blob: bytes, name: str) -> Any:
+    position = 0
+
+    def decode(node: Any, depth: int) -> Any:
+        nonlocal position
+        if type(node) is not list:
+            return node
+        if depth > MAX_DEPTH:
+            raise ValueError("it is nested too deeply")
+        if node[0] == "bytes":
+            start, position = position, position + node[1]
+            if not start <= position <= len(data):
+                raise ValueError("it points outside itself")
+            return data[start:position]
+        builder = BUILDERS.get(node[0])
+        if not builder:
+            from . import codec_arrays
+
+            builder = codec_arrays.BUILDERS[node[0]]
+        return builder(*[decode(part, depth + 1) for part in node[1:]])
+
+    try:
+        stream = zlib.decompressobj()
+        data = stream.decompress(blob, MAX_BYTES + 1)
+        position = data.index(b"\n") + 1
+        header = data[:position]
+        if len(data) > MAX_BYTES or not stream.eof or _count_values(header) > 2 * MAX_VALUES:
+            raise ValueError("it is too large or cut short")
+        return decode(json.loads(header, object_hook=lambda item: exactly(list, item)), 0)
+    except ImportError as error:
+        raise TransferError(
+            f"`{name}` needs the package {error.name}, which is not installed here."
+        ) from None
+    except Exception as error:
+        raise TransferError(
+            f"`{name}` could not be decoded: {type(error).__name__}: {error!s:.200}"
+        ) from None
+
+
+def _count_values(header: bytes) -> int:
+    """An upper bound, found without parsing. Commas in text count only if there are too many to ignore."""
+    count = header.count(b",") + header.count(b"[")
+    if count > 2 * MAX_VALUES:
+        outside = re.sub(rb"\\.", b"", header).split(b'"', 4 * MAX_VALUES)[::2]
+        count = sum(part.count(b",") + part.count(b"[") for part in outside)
+    return count

@@ -1,0 +1,116 @@
+"""The client's end of the wire format (see `wire`). This module does not travel."""
+
+from __future__ import annotations
+
+import binascii
+import json
+import marshal
+import re
+import zlib
+from typing import Any
+
+PACKAGE = "_sandbox"
+MAX_HEADER_BYTES = 64_000_000
+
+# `C` is the cargo.
+_BOOT = (
+    "import marshal,sys,zlib;M=marshal.loads(zlib.decompress(marshal.loads(C)[1]));"
+    f"P=sys.modules[{PACKAGE!r}]=type(sys)({PACKAGE!r});P.__path__=[];P.sources=M;"
+    "exec(compile(M['loader'],'<sandbox>','exec'),vars(P));"
+)
+
+# What each BlockRun `exec` runs: store a piece of cargo, then hand a question to the resident.
+_RELAY = """import base64,os,socket,sys
+D,OFFSET,START,ASK={arguments!r}
+os.makedirs(D,0o700,True);os.chdir(D)
+os.pwrite(os.open('cargo',os.O_WRONLY|os.O_CREAT),base64.b85decode(''.join(sys.argv[1:])),OFFSET)
+if ASK:
+ s=socket.socket(socket.AF_UNIX)
+ if s.connect_ex('socket'):
+  if not START:print({absent!r});sys.exit()
+  import subprocess as p
+  if os.path.exists('socket'):os.remove('socket')
+  l=socket.socket(socket.AF_UNIX);l.bind('socket');l.listen(16)
+  p.Popen([sys.executable,'-c',{boot!r}],stdin=l,stdout=p.DEVNULL,stderr=p.DEVNULL,
+   start_new_session=True,env=dict(os.environ,PYTHONHASHSEED='0'))
+  l.close();s=socket.socket(socket.AF_UNIX);s.connect('socket')
+ s.sendall(ASK.encode()+b'\\n');sys.stdout.buffer.write(s.makefile('rb').read())
+"""
+BASE64_ON_STDIN = "binascii.a2b_base64(sys.stdin.buffer.read())"
+RESIDENT_ABSENT = "sandbox-kernel: no resident interpreter"
+
+
+def one_shot_program(cargo_expression: str, restart_seeded: bool = False) -> str:
+    """Python source that runs the cargo which `cargo_expression` evaluates to.
+
+    Strings must hash alike on every call. Where a request cannot set the environment, `restart_seeded`
+    makes the script start itself again with the seed.
+    """
+    restart = (
+        "os.getenv('PYTHONHASHSEED')=='0' or "
+        "os.execve(sys.executable,[sys.executable,__file__],dict(os.environ,PYTHONHASHSEED='0'));"
+    )
+    return (
+        f"import os,sys;{restart * restart_seeded}import binascii;C={cargo_expression};{_BOOT}"
+        f"from {PACKAGE}.oneshot import main;main(C)"
+    )
+
+
+def relay_program(folder: str, offset: int, start: bool, question: str) -> str:
+    boot = f"C=open('cargo','rb').read();{_BOOT}del C;from {PACKAGE}.resident import main;main()"
+    return _RELAY.format(arguments=(folder, offset, start, question), absent=RESIDENT_ABSENT, boot=boot)
+
+
+def pack_modules(sources: dict[str, str]) -> bytes:
+    return zlib.compress(marshal.dumps(sources, 2), 9)
+
+
+def pack_cargo(blobs: dict[str, bytes], modules: bytes, request: dict[str, Any]) -> bytes:
+    """Blobs come first and unchanged, so that an interrupted upload can resume under a new request."""
+    return marshal.dumps((blobs, modules, zlib.compress(marshal.dumps(request, 2))), 2)
+
+
+def inflate(data: bytes, limit: int) -> tuple[bytes, bytes]:
+    """Decompress at most `limit` bytes; also return what follows the compressed stream."""
+    stream = zlib.decompressobj()
+    try:
+        plain = stream.decompress(data, limit + 1)
+    except zlib.error as error:
+        raise ValueError(f"damaged compressed data ({error})") from None
+    if len(plain) > limit:
+        raise ValueError(f"it expands to more than {limit:,} bytes")
+    if not stream.eof:
+        raise ValueError("the compressed data is cut short")
+    return plain, stream.unused_data
+
+
+def unseal(stdout: str, marker: str, spilled: bytes = b"") -> Any:
+    """The message framed in `stdout`, or None without a frame. Raises ValueError if it is damaged."""
+    if f"{marker}:" not in stdout:
+        return None
+    found = re.search(f"{marker}:([0-9]{{1,10}}):([A-Za-z0-9+/=]*):{marker}", stdout)
+    if not found:
+        raise ValueError("the result is cut short")
+    body = binascii.a2b_base64(found[2]) or spilled
+    if zlib.crc32(body) != int(found[1]):
+        raise ValueError("the result's checksum is wrong")
+    header, tail = inflate(body, MAX_HEADER_BYTES)
+    # Counting first is far cheaper than finding out that 20 million empty lists fill the memory.
+    if sum(header.count(sign) for sign in b"[{,") > 4_000_000:
+        raise ValueError("the result has too many parts")
+    taken = 0
+
+    def take_bytes(item: dict[str, Any]) -> Any:
+        nonlocal taken
+        if "\0" not in item:
+            return item
+        start, end = item["\0"]
+        if start != taken or not start <= end <= len(tail):
+            raise ValueError("the result points outside itself")
+        taken = end
+        return tail[start:end]
+
+    try:
+        return json.loads(header, object_hook=take_bytes)
+    except (RecursionError, TypeError) as error:
+        raise ValueError(f"the result is malformed ({type(error).__name__})") from None

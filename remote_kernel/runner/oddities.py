@@ -1,0 +1,210 @@
+"""Pickles standard-library objects that `pickle` refuses: files, views, matches, caches and the like."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from typing import Any
+
+from .pickling import Dump, attribute, words
+from .reducers import identity, is_importable, set_attributes
+
+
+def reduce(value: Any, dump: Dump) -> Any:
+    reducer = _REDUCERS.get(type(value).__name__)
+    return reducer(value, dump) if reducer else NotImplemented
+
+
+def _dict_view(view: Any, dump: Dump) -> Any:
+    owner, _, kind = type(view).__name__.partition("_")
+    base = dict if owner == "dict" else sys.modules["collections"].OrderedDict
+    return getattr(base, kind), (gc.get_referents(view)[0],)
+
+
+def _file(file: Any, dump: Dump) -> Any:
+    if file is sys.stdin:
+        return attribute, ("sys", "stdin")
+    path, position = os.devnull, 0
+    if not file.closed:
+        path = os.readlink(f"/proc/self/fd/{file.fileno()}")
+        if not os.path.isfile(path):
+            raise TypeError("it is an open pipe, socket or deleted file")
+        file.flush()
+        position = file.tell()
+        dump.reads.update(["open", *words(path)])
+    options = {key: getattr(file, key) for key in ("encoding", "errors") if hasattr(file, key)}
+    options.update({"buffering": 0} if type(file).__name__ == "FileIO" else {})
+    return _reopen, (str(file.name), file.mode, options, path, position)
+
+
+def _reopen(name: str, mode: str, options: dict[str, Any], path: str, position: int) -> Any:
+    def keep_contents(_: str, flags: int) -> int:
+        return os.open(path, flags & ~(os.O_TRUNC | os.O_CREAT | os.O_EXCL))
+
+    file = open(name, mode, opener=keep_contents, **options)
+    file.close() if path == os.devnull else file.seek(position)
+    return file
+
+
+def _generator(generator: Any, dump: Dump) -> Any:
+    frame, code = generator.gi_frame, generator.gi_code
+    if frame is None:
+        return _finished, (generator.__name__, generator.__qualname__)
+    import inspect
+
+    if inspect.getgeneratorstate(generator) != inspect.GEN_CREATED or code.co_freevars:
+        raise TypeError("it is a generator in use; keep a list instead")
+    function, values = type(identity)(code, frame.f_globals), dict(frame.f_locals)
+    positional, rest, keywords = inspect.getargs(code)
+    arguments = [values[name] for name in positional[: code.co_argcount]] + list(values.get(rest or "", ()))
+    named = {name: values[name] for name in positional[code.co_argcount :]}
+    return _call, (function, arguments, {**named, **values.get(keywords or "", {})})
+
+
+def _call(function: Any, arguments: Any, keywords: Any) -> Any:
+    return function(*arguments, **keywords)
+
+
+def _finished(name: str, qualified_name: str) -> Any:
+    generator: Any = (item for item in ())
+    generator.__name__, generator.__qualname__ = name, qualified_name
+    generator.close()
+    return generator
+
+
+def _match(match: Any, dump: Dump) -> Any:
+    for start in (match.pos, match.start()):
+        for method in (match.re.search, match.re.match, match.re.fullmatch):
+            again = method(match.string, start, match.endpos)
+            if again and again.regs == match.regs:
+                return _call_method, (match.re, method.__name__, match.string, start, match.endpos)
+    return NotImplemented
+
+
+def _call_method(target: Any, name: str, *arguments: Any) -> Any:
+    return getattr(target, name)(*arguments)
+
+
+def _memory(view: Any, dump: Dump) -> Any:
+    whole = memoryview(view.obj)
+    if (view.shape, view.strides, view.format) != (whole.shape, whole.strides, whole.format):
+        return NotImplemented
+    return memoryview, (view.obj,)
+
+
+def _cache(wrapper: Any, dump: Dump) -> Any:
+    """`lru_cache`, with its entries and counts, so that nothing is computed or printed again."""
+    if is_importable(wrapper):
+        return NotImplemented
+    hits, misses, size, count = wrapper.cache_info()
+    parts = [part for part in gc.get_referents(wrapper) if part is not vars(wrapper)]
+    table = next(part for part in reversed(parts) if type(part) is dict)
+    mark = next(part for part in reversed(parts) if type(part) is object)
+    entries = list(table.items())
+    if size is not None:  # its links, oldest first, are reported as key, result and perhaps a type
+        parts = parts[parts[0] is type(wrapper) :]
+        step = 3 if count and getattr(parts[2], "__name__", "") == "_lru_list_elem" else 2
+        entries = list(zip(parts[::step], parts[1::step]))[:count]
+    typed = wrapper.cache_parameters()["typed"] if hasattr(wrapper, "cache_parameters") else False
+    calls = []
+    for key, result in entries:
+        key = list(key) if type(key) is tuple else [key]
+        at = next((index for index, part in enumerate(key) if part is mark), None)
+        if typed:
+            key = key[: len(key) // 2 if at is None else at + 1 + (len(key) - 2 * at - 1) // 3 * 2]
+        named = [] if at is None else key[at + 1 :]
+        calls.append((key[:at], dict(zip(named[::2], named[1::2])), result))
+    attributes = {key: value for key, value in vars(wrapper).items() if key != "cache_parameters"}
+    return _empty_cache, (size, typed), (attributes, calls, hits, misses), None, None, _fill_cache
+
+
+def _empty_cache(size: int | None, typed: bool) -> Any:
+    import functools
+
+    return functools.lru_cache(size, typed)(functools.partial(identity))
+
+
+def _fill_cache(wrapper: Any, state: Any) -> None:
+    attributes, calls, hits, misses = state
+    stand_in = wrapper.__wrapped__  # the wrapper's function is fixed, but a partial's can be replaced
+    stand_in.__setstate__((int, (), {}, None))
+    for _ in range(min(misses - len(calls), 100_000)):
+        try:
+            wrapper(None)
+        except TypeError:
+            pass
+    for arguments, keywords, result in calls:
+        stand_in.__setstate__((lambda *_, _result=result, **__: _result, (), {}, None))
+        wrapper(*arguments, **keywords)
+    for _ in range(min(hits, 1_000_000) if calls else 0):
+        wrapper(*arguments, **keywords)
+    stand_in.__setstate__((attributes["__wrapped__"], (), {}, None))
+    vars(wrapper).update(attributes)
+
+
+def _by_call(*names: str) -> Any:
+    return lambda value, dump: (type(value), tuple(getattr(value, name) for name in names))
+
+
+def _wrapper(*names: str) -> Any:
+    def reducer(value: Any, dump: Dump) -> Any:
+        state = {k: v for k, v in getattr(value, "__dict__", {}).items() if k != "lock"}
+        return (*_by_call(*names)(value, dump), state, None, None, set_attributes)
+
+    return reducer
+
+
+def _type_variable(value: Any, dump: Dump) -> Any:
+    if value.__module__ != "__main__":
+        return NotImplemented
+    options = {name: getattr(value, f"__{name}__") for name in ("bound", "covariant", "contravariant")}
+    return _call, (type(value), (value.__name__, *value.__constraints__), options), {"__module__": "__main__"}
+
+
+def _handler(handler: Any, dump: Dump) -> Any:
+    arguments = (
+        (handler.baseFilename, "a", handler.encoding) if hasattr(handler, "mode") else (handler.stream,)
+    )
+    state = {name: getattr(handler, name) for name in ("level", "formatter", "filters")}
+    return type(handler), arguments, state
+
+
+def _decimal_context(context: Any, dump: Dump) -> Any:
+    decimal = sys.modules["decimal"]
+    return (decimal.getcontext, ()) if context is decimal.getcontext() else NotImplemented
+
+
+def _path(path: Any, dump: Dump) -> Any:
+    dump.reads.update(["path", *words(path.name)])
+    return _call_method, (sys.modules["pathlib"], "Path", str(path))
+
+
+def _weak_reference(reference: Any, dump: Dump) -> Any:
+    if reference.__callback__:
+        return NotImplemented
+    return type(reference), (set() if reference() is None else reference(),)
+
+
+_REDUCERS = {
+    **{f"{owner}_{kind}": _dict_view for owner in ("dict", "odict") for kind in ("keys", "values", "items")},
+    **dict.fromkeys(("TextIOWrapper", "BufferedReader", "BufferedWriter", "BufferedRandom", "FileIO"), _file),
+    **dict.fromkeys(("StreamHandler", "FileHandler"), _handler),
+    **dict.fromkeys(("weakref", "ReferenceType"), _weak_reference),
+    **dict.fromkeys(("WeakKeyDictionary", "WeakValueDictionary"), lambda v, _: (type(v), (list(v.items()),))),
+    "WeakSet": lambda value, dump: (type(value), (list(value),)),
+    "mappingproxy": lambda value, dump: (type(value), (gc.get_referents(value)[0],)),
+    "generator": _generator,
+    "Match": _match,
+    "memoryview": _memory,
+    "_lru_cache_wrapper": _cache,
+    "property": _by_call("fget", "fset", "fdel", "__doc__"),
+    "classmethod": _wrapper("__func__"),
+    "staticmethod": _wrapper("__func__"),
+    "cached_property": _wrapper("func"),
+    "TypeVar": _type_variable,
+    "NewType": _wrapper("__name__", "__supertype__"),
+    "ForwardRef": _by_call("__forward_arg__"),
+    "Context": _decimal_context,
+    "PosixPath": _path,
+}

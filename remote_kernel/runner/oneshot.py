@@ -1,0 +1,27 @@
+"""Entry point on providers that forget: run the request, print the reply, leave nothing behind."""
+
+from __future__ import annotations
+
+import os
+
+from . import wire
+from .supervisor import Supervisor
+
+
+def main(cargo: bytes) -> None:
+    request = wire.open_cargo(cargo)
+    supervisor = Supervisor()
+    supervisor.begin(request)
+    while supervisor.running:
+        supervisor.watch()
+    body = supervisor.reply()
+    supervisor.kill()
+    inline = len(body) <= request["inline_bytes"]
+    if not inline:
+        size = request["spill_bytes"]
+        for index, start in enumerate(range(0, len(body), size)):
+            with open(f"r{index}", "wb") as file:
+                file.write(body[start : start + size])
+    wire.write_all(1, wire.frame(body, request["marker"], inline))
+    wire.remove_tree(wire.work_folder(request["token"]))
+    os._exit(0)

@@ -1,0 +1,47 @@
+"""Loads what can be loaded of a group in which some value fails."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import pickletools
+from typing import Any
+
+from .pickling import Failure, Lookups
+
+
+class _Memo(dict):  # type: ignore[type-arg]
+    """The next index is the memo's length, so a value that fails must still use up its indexes."""
+
+    length = 0
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __setitem__(self, index: int, value: Any) -> None:
+        super().__setitem__(index, value)
+        self.length += 1
+
+    def __missing__(self, index: int) -> None:
+        raise pickle.UnpicklingError("it shares a part with a value that does not load")
+
+
+class _Unpickler(Lookups, pickle._Unpickler):
+    pass
+
+
+def salvage(data: bytes) -> list[Any]:
+    source, memo, values = io.BytesIO(data), _Memo(), []
+    while source.tell() < len(data):
+        start, first = source.tell(), len(memo)
+        count = sum(opcode.name == "MEMOIZE" for opcode, _, _ in pickletools.genops(source))
+        unpickler = _Unpickler(io.BytesIO(data[start : source.tell()]))
+        unpickler.memo = memo  # type: ignore[attr-defined]
+        try:
+            values.append(unpickler.load())
+        except Exception as error:
+            values.append(Failure(error))
+            for index in range(first, first + count):
+                memo.pop(index, None)
+        memo.length = first + count
+    return values

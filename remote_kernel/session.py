@@ -1,0 +1,272 @@
+"""Cells in; safe outputs and a receipt out. Every front end is a thin layer over one session."""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from . import providers, waiting
+from . import settings as config
+from .cells import MAX_SOURCE_CHARACTERS, Cell, Options
+from .console import Console
+from .errors import Interrupted, ProviderDownError, SandboxError, ShortWindowError, TooLargeError, UsageError
+from .executors import bundle
+from .executors.base import Executor
+from .executors.oneshot import OneShot
+from .executors.resident import Resident
+from .import_guard import guarded
+from .jobs import Job
+from .outcome import Outcome
+from .outputs.translate import Translator
+from .payment.account import Account
+from .payment.call import Response
+from .payment.purse import Purse
+from .payment.signer import accounts
+from .providers.base import canonical
+from .providers.blockrun import BlockRun
+from .results import Result
+from .state.snapshot import is_result
+from .units import as_decimal, counted, dollars, duration, size
+
+
+class Session:
+    def __init__(self, practice: bool | None = None, notebook: str = "", home: Path | None = None) -> None:
+        self.account = Account(config.load(home, practice), notebook)
+        self.provider = providers.find(self.account.settings.provider)
+        self.translator = Translator()
+        self.last_number = 0
+        self._executors: dict[str, Executor] = {}
+        self._languages: dict[str, Response] = {}
+        self._said: set[str] = set()
+        self._lock = threading.RLock()  # a stock kernel's subshells run magics side by side
+
+    def executor(self, name: str | None = None) -> Executor:
+        provider = providers.find(name) if name else self.provider
+        if provider.name not in self._executors:
+            self._executors[provider.name] = (
+                Resident(provider) if isinstance(provider, BlockRun) else OneShot(provider)
+            )
+        return self._executors[provider.name]
+
+    @contextmanager
+    def spending(self, executor: Executor, console: Console, receipt: bool = True) -> Iterator[Purse]:
+        """The frame around everything that can pay: however it ends, the user learns what it cost."""
+        with self._lock, guarded(), waiting.interrupts_deferred():
+            purse = Purse(self.account, console)
+            console.activity = f"{executor.provider.name} · running"
+            try:
+                self._warn_once(purse)
+                yield purse
+            except KeyboardInterrupt as interrupt:
+                error = interrupt if isinstance(interrupt, Interrupted) else Interrupted()
+                error.add(purse.statement())
+                raise error from None
+            except SandboxError as error:
+                if isinstance(error, ProviderDownError) and executor.provider.closed:
+                    error.add(f"{executor.provider.name}'s service was shut down.")
+                error.add(purse.statement())
+                receipt = False
+                raise
+            finally:
+                console.activity = ""
+                purse.close()
+                for notice in purse.notices:
+                    console.say("notice", notice)
+                if (receipt or purse.total) and self.account.settings.receipts:
+                    console.say("receipt", self._receipt(executor, purse, time.monotonic() - console.started))
+
+    def _warn_once(self, purse: Purse) -> None:
+        warnings = [
+            f"{variable} is ignored: the environment may not raise a cap or change an address for a stored wallet. "
+            "Use `sandbox-kernel config set`."
+            for variable in self.account.reload().ignored
+        ]
+        for warning in set(warnings) - self._said:
+            self._said.add(warning)
+            purse.notice(warning)
+
+    def _receipt(self, executor: Executor, purse: Purse, seconds: float) -> str:
+        left = executor.time_left()
+        parts = [
+            executor.provider.name + (" (practice, play money)" if self.account.practice else ""),
+            duration(seconds),
+            dollars(purse.total) + (" (shared call)" if purse.shared and not purse.total else ""),
+            f"session {dollars(self.account.session_total())}",
+            *([f"sandbox {duration(left)} left"] if left else []),
+        ]
+        return " · ".join(parts)
+
+    def has_result(self, cell: Cell) -> bool:
+        """Whether the cell has run already, in an earlier cell's call."""
+        return self.executor(cell.options.provider).holds_result(cell)
+
+    def run(
+        self,
+        cell: Cell,
+        console: Console,
+        ahead: Sequence[Cell] = (),
+        hint: Callable[[str], str] | None = None,
+    ) -> Result:
+        """Cells `ahead` are certain to be run next, and may share this one's call. `hint` may explain an error."""
+        home = self.executor(cell.options.provider)
+        if cell.is_free:
+            return Result(home.provider.name)
+        with self.spending(home, console) as purse:
+            executor = home.fresh() if cell.options.fresh else home
+            cell.number = self.last_number = max(cell.number, self.last_number + 1)
+            outcome = Outcome(cell, executor, self.translator, console)
+            try:
+                if cell.is_raw:
+                    self._run_raw(cell, executor, outcome, purse)
+                else:
+                    purse.notice(self.check(cell, executor))
+                    purse.shared = executor.holds_result(cell)
+                    sharing = [] if purse.shared else self._sharing(cell, ahead, executor)
+                    for event in executor.run(cell, sharing, purse):
+                        outcome.take(event)
+            finally:
+                result = outcome.result
+                purse.notice(hint(result.error.value) if hint and result.error else "")
+                purse.notices[:] = result.notices = [*purse.notices, *result.notices]
+                result.cost, result.seconds = as_decimal(purse.total), time.monotonic() - console.started
+        return result
+
+    def check(self, cell: Cell, executor: Executor) -> str:
+        """Refuse a Python cell that could only waste its price. Returns a warning, if there is one."""
+        provider = executor.provider
+        if len(cell.text) > MAX_SOURCE_CHARACTERS:
+            raise TooLargeError(
+                f"The cell's source is {size(len(cell.text))}; the limit is 10 MB. Upload data as a file."
+            )
+        if cell.options.args or cell.options.compiler_options:
+            raise UsageError("--args and --compiler-options are for --raw and for other languages.")
+        executor.allowance(cell)
+        installs = (
+            r"get_ipython\(\)\.(run_line_magic\('pip', |system\(['\"](python3? -m )?pip3? )['\"]?install"
+        )
+        if not isinstance(executor, Resident) and re.search(installs, cell.source):
+            if provider.network is False:
+                raise UsageError(
+                    f"{provider.name} has no network, so pip cannot install. `%sandbox use blockrun` can."
+                )
+            return f"{provider.name} may have no network, and forgets an install after this cell. On blockrun it works and lasts."
+        return ""
+
+    def _sharing(self, first: Cell, ahead: Sequence[Cell], executor: Executor) -> list[Cell]:
+        cells: list[Cell] = []
+        for cell in [] if first.options.fresh or first.options.outputs else ahead:
+            try:
+                if cell.is_raw or cell.options.fresh or self.executor(cell.options.provider) is not executor:
+                    break
+                if self.check(cell, executor):
+                    break
+            except SandboxError:  # it is reported when its turn comes
+                break
+            if not cell.is_free:
+                cell.number = max(cell.number, (cells[-1] if cells else first).number + 1)
+                cells.append(cell)
+        return cells
+
+    def job_for(self, job: Job, executor: Executor, console: Console) -> Job:
+        """`job` with its language as the provider names it. Refuses what the provider cannot run."""
+        provider, language = executor.provider, canonical(job.lang)
+
+        def fetch(path: str) -> Response:
+            if path not in self._languages or not self._languages[path].ok:
+                self._languages[path] = self.account.fetch(provider.name, path, None, console.tick)
+            return self._languages[path]
+
+        found = provider.find_language(language, fetch)
+        if not found:
+            others = [name for name in providers.that_run(language) if name != provider.name]
+            advice = f"{' or '.join(others)} does: %%sandbox {others[0]} --lang {language}" if others else ""
+            advice = advice or "execbox has the longest list; `%sandbox providers` shows the usual ones."
+            raise UsageError(f"{provider.name} does not run {job.lang!r}. {advice}")
+        most = provider.max_seconds + provider.grace + provider.margin
+        if (job.timeout or 0) > most:
+            raise UsageError(
+                f"{provider.name} allows a program {duration(most)} at most. Give a shorter --timeout."
+            )
+        return replace(job, lang=found)
+
+    def _run_raw(self, cell: Cell, executor: Executor, outcome: Outcome, purse: Purse) -> None:
+        if cell.inputs or cell.options.outputs:
+            raise UsageError(
+                "-i and -o work only with Python, and not with --raw. Use --stdin and the output."
+            )
+        job = self.job_for(as_job(cell.text, cell.options), executor, purse.console)
+        call = executor.provider.request([job])
+        for event in executor.send_files(purse):
+            outcome.take(event)
+        executor.prepare(self.account.likely_price(call), call.seconds + 5, purse)
+        try:
+            (done,) = executor.submit([job], purse)
+        except ShortWindowError as error:
+            if job.timeout or error.seconds < 2:
+                raise
+            (done,) = executor.submit([replace(job, timeout=error.seconds - 1)], purse)
+        outcome.take_raw(done)
+
+    def use(self, name: str, console: Console, gpu: str = "", lifetime: float | None = None) -> list[str]:
+        """Make `name` the default provider and move the state there. Returns what to tell the user."""
+        old, new = self.executor(), self.executor(name)
+        if (gpu or lifetime) and not isinstance(new, Resident):
+            raise UsageError(
+                "--gpu and --lifetime are for blockrun: %sandbox use blockrun --gpu T4 --lifetime 20m"
+            )
+        with self.spending(new, console, receipt=False) as purse:
+            if isinstance(new, Resident):
+                new.choose_machine(gpu, lifetime, purse)
+            told = [f"Cells now run on {new.provider.name}."]
+            told += ["Its service was shut down, so expect no answer."] * (
+                new.provider.closed and not self.account.practice
+            )
+            if new is not old:
+                for executor in (old, new):
+                    list(executor.settle(purse))
+                if old.snapshot:
+                    told.append(_move_state(old, new, purse))
+            self.provider = new.provider
+        return told
+
+    def reset(self, console: Console) -> None:
+        with self.spending(self.executor(), console, receipt=False) as purse:
+            for executor in self._executors.values():
+                executor.reset(purse)
+
+    def close(self) -> None:
+        """Pays for nothing: a sandbox is left to expire."""
+        self.account.close()
+
+
+def as_job(source: str, options: Options) -> Job:
+    return Job(
+        source,
+        options.lang,
+        options.stdin,
+        options.args,
+        options.compiler_options,
+        options.env,
+        options.timeout,
+    )
+
+
+def _move_state(old: Executor, new: Executor, purse: Purse) -> str:
+    old.end_interpreter(purse)
+    new.end_interpreter(purse)
+    moved = old.snapshot
+    new.snapshot.absorb(moved)
+    new.files_changed(set(moved.files))
+    old.reset(purse)
+    variables = sum(not is_result(name) for name in moved.variables)
+    return f"Moved {counted(variables, 'variable')} and {counted(len(moved.files), 'file')} from {old.provider.name}."
+
+
+def warm_up() -> None:
+    """Load what the first cell will need. Meant for a background thread."""
+    accounts()
+    for module in sorted(bundle.EVERYTHING):
+        bundle.stripped(module)

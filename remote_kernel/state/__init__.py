@@ -1,0 +1,1 @@
+"""The snapshot as opaque blobs with a manifest, and what a cell needs of it. Nothing here is unpickled."""

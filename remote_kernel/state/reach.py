@@ -1,0 +1,133 @@
+"""Which names a cell may touch, judged from its words. It may say too much; `placeholder` catches the rest."""
+
+import ast
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from .snapshot import Snapshot, is_result
+
+# Ways of reaching a variable without naming it
+_DYNAMIC = frozenset(
+    "globals locals eval exec __main__ modules _getframe f_globals f_back currentframe __globals__ user_ns "
+    "query who who_ls doctest unittest get_type_hints".split()
+)
+_WORD = re.compile(r"[^\W\d]\w*")
+
+
+@dataclass(frozen=True)
+class Mentions:
+    words: frozenset[str]  # all of them, those in strings too
+    reads: frozenset[str]  # without the names that are only assigned, or assigned before they are read
+    imports: frozenset[str]
+    strings: tuple[str, ...]
+
+
+@lru_cache(256)
+def mentions(source: str) -> Mentions:
+    try:
+        statements = ast.parse(source).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # the sandbox's Python may still take it
+        everything = frozenset(_WORD.findall(source))
+        return Mentions(everything, everything, frozenset(), ())
+    words: set[str] = set()
+    reads: set[str] = set()
+    bound: set[str] = set()
+    imports: set[str] = set()
+    strings: list[str] = []
+    for statement in statements:
+        used: set[str] = set()
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Name):
+                (words if isinstance(node.ctx, ast.Store | ast.Del) else used).add(node.id)
+            elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+                used.add(node.target.id)
+            elif isinstance(node, ast.Attribute):
+                used.add(node.attr)
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                used.update(_WORD.findall(node.value))
+                strings.append(node.value)
+                imports.update(
+                    re.findall(r"(?m)^(?:import|from) +(\w+)", node.value) if "get_ipython" in source else ()
+                )
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                modules = (
+                    [alias.name for alias in node.names]
+                    if isinstance(node, ast.Import)
+                    else [node.module or ""]
+                )
+                imports.update(module.partition(".")[0] for module in modules)
+                used.update(
+                    ["import", *_WORD.findall(" ".join([*modules, *(alias.name for alias in node.names)]))]
+                )
+            elif (
+                isinstance(node, ast.Call)
+                and getattr(node.func, "id", "") in ("dir", "vars")
+                and not node.args
+            ):
+                used.add("globals")
+            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                words.update([node.name, "class" if isinstance(node, ast.ClassDef) else "def"])
+        words |= used
+        reads |= used - bound
+        bound |= _always_assigned(statement)
+    return Mentions(frozenset(words), frozenset(reads), frozenset(imports), tuple(strings))
+
+
+def _always_assigned(statement: ast.stmt) -> set[str]:
+    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return {statement.name}
+    targets = statement.targets if isinstance(statement, ast.Assign) else []
+    nodes = (node for target in targets for node in ast.walk(target))
+    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+
+
+class Reach:
+    """Grows cell by cell: a function that one cell defines may be called by the next."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.words: set[str] = set()
+        self.modules: set[str] = set()
+        self.strings: list[str] = []
+        self.variables: list[str] = []
+        self.groups: set[str] = set()
+        self._followed: set[str] = set()
+        for name, place in snapshot.libraries.items():
+            self.groups.add(place[0])
+            self.follow(self._enter(place[0], imported=name in ("<sympy>",)))
+
+    @property
+    def is_dynamic(self) -> bool:
+        return not _DYNAMIC.isdisjoint(self.words)
+
+    def add(self, source: str, also: set[str], given: set[str]) -> None:
+        found = mentions(source)
+        self.words |= found.words
+        self.modules |= found.imports
+        self.strings += found.strings
+        self.follow((found.reads - given) | also)
+        if "Out" in self.words:
+            self.follow(set(filter(is_result, self.snapshot.variables)))
+
+    def follow(self, words: set[str] | frozenset[str]) -> None:
+        todo = list(words - self._followed)
+        while todo:
+            word = todo.pop()
+            if word in self._followed:
+                continue
+            self._followed.add(word)
+            self.words.add(word)
+            place = self.snapshot.variables.get(word)
+            if place:
+                self.variables.append(word)
+                if place[0] == "import":
+                    self.modules.add(re.split("[. ]", str(place[1]))[0])
+                elif place[0] not in self.groups:
+                    self.groups.add(place[0])
+                    todo += self._enter(place[0])
+
+    def _enter(self, identity: str, imported: bool = True) -> frozenset[str]:
+        group = self.snapshot.groups.get(identity)
+        self.modules |= group.modules if group and imported else set()
+        return group.reads if group else frozenset()

@@ -93,6 +93,7 @@ class Executor(ABC):
 
     def files_changed(self, names: set[str]) -> None:
         """The snapshot has these from somewhere other than the sandbox."""
+        return
 
     def end_interpreter(self, purse: Purse) -> None:
         """From here on the snapshot is all there is."""

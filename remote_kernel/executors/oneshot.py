@@ -15,6 +15,8 @@ from .base import RUNNER_BYTES, Executor, Flight, Load, explain_lost_call, too_l
 
 
 class OneShot(Executor):
+    guessed_wrong = False  # about which of the runner's modules a cell needs
+
     def fresh(self) -> Executor:
         return OneShot(self.provider, keeps_state=False)
 
@@ -34,6 +36,7 @@ class OneShot(Executor):
             "cells": orders,
             "state": {"names": shipment.names, "lost": shipment.lost} if needs_state else None,
             "save": not isolated,
+            "described": [about.type for name in reach.variables if (about := self.snapshot.about.get(name))],
             "keep": False,
             # A value that could never be sent back is not worth fetching.
             "limits": self.limits(
@@ -43,7 +46,10 @@ class OneShot(Executor):
             "spill_bytes": provider.spill_bytes,
         }
         moves_values = any(cell.inputs or cell.options.outputs for cell in cells)
-        modules = bundle.packed(bundle.modules_for(reach, needs_state, moves_values))
+        markers = shipment.markers(self.snapshot) | (bundle.EVERYTHING if self.guessed_wrong else set())
+        modules = bundle.packed(
+            bundle.modules_for(reach, set(markers) if needs_state else None, moves_values)
+        )
         cargo = envelope.pack_cargo(shipment.blobs, modules, request)
         return Load(cells, reach, shipment, cargo, marker, seconds + provider.grace + provider.margin)
 
@@ -90,4 +96,5 @@ class OneShot(Executor):
             explain_lost_call(error, load.cells, purse, "No change to your variables or files counts.")
             raise
         self.flight = flight
+        self.guessed_wrong |= any(envelope.PACKAGE in loss.reason for loss in flight.losses.values())
         self.note_held_files(load, purse)

@@ -8,12 +8,16 @@ from ..state.snapshot import Snapshot
 KNOWN = {
     **{name: name for name in "numpy pandas matplotlib scipy sympy seaborn statsmodels networkx".split()},
     **{name: name for name in "requests tqdm jinja2 polars pyarrow openpyxl tabulate".split()},
-    "sklearn": "scikit-learn", "PIL": "pillow", "bs4": "beautifulsoup4", "yaml": "pyyaml",
+    "sklearn": "scikit-learn",
+    "PIL": "pillow",
+    "bs4": "beautifulsoup4",
+    "yaml": "pyyaml",
 }
 # What pandas imports only when one of these is called
 _PANDAS_EXTRAS = {
     **dict.fromkeys(("plot", "hist", "boxplot", "plotting"), "matplotlib"),
-    "style": "jinja2", "to_markdown": "tabulate",
+    "style": "jinja2",
+    "to_markdown": "tabulate",
     **dict.fromkeys(("read_excel", "to_excel"), "openpyxl"),
     **dict.fromkeys(("read_parquet", "to_parquet"), "pyarrow"),
 }

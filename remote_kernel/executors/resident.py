@@ -55,7 +55,7 @@ class ResidentFlight(Flight):
     load: Load | None = None  # until the sandbox is known to have it
     started: float = field(default_factory=lambda: time.time())
     stopped: bool = False
-    wait: float = FIRST_WAIT
+    wait: float = 0
     orphaned: bool = False  # its cell has already ended in an error here
     failed_collections: int = 0
     stop: Future[Report] | None = None
@@ -142,7 +142,7 @@ class Resident(Executor):
         for order, cell in zip(orders, cells, strict=True):
             order["seconds"] = min(order["seconds"], left - CLOSING_SECONDS - (30 if cells[1:] else 0))
             order["seconds"] = cell.options.timeout or max(1, order["seconds"])
-            order["install"] = {"pinned": pinned, "known": packages.well_known(cell, reach)}
+            order["install"] = [pinned, packages.well_known(cell, reach)]
             pinned = []
         request = {
             "token": self.token,
@@ -231,10 +231,12 @@ class Resident(Executor):
 
     def _start(self, load: Load, purse: Purse) -> None:
         self.sequence += 1
-        flight = self.flight = ResidentFlight(deque(load.cells), sequence=self.sequence, load=load)
+        flight = self.flight = ResidentFlight(
+            deque(load.cells), sequence=self.sequence, load=load, wait=FIRST_WAIT
+        )
         charges = len(purse.charges)
         try:
-            self._take(flight, self._ask("run", flight, FIRST_WAIT, purse, load.cargo), purse)
+            self._take(flight, self._ask("run", flight, flight.wait, purse, load.cargo), purse)
         except (SandboxGone, PaymentError, ProviderDownError):
             self.flight = None
             raise

@@ -18,8 +18,19 @@ from .consoles import TerminalConsole, own_line
 from .notebook import Notebook, run_cell
 
 LANGUAGES = {
-    ".py": "python", ".ipy": "python", ".js": "javascript", ".ts": "typescript", ".sh": "bash", ".c": "c",
-    ".cpp": "c++", ".cc": "c++", ".go": "go", ".java": "java", ".rb": "ruby", ".rs": "rust", ".r": "r",
+    ".py": "python",
+    ".ipy": "python",
+    ".js": "javascript",
+    ".ts": "typescript",
+    ".sh": "bash",
+    ".c": "c",
+    ".cpp": "c++",
+    ".cc": "c++",
+    ".go": "go",
+    ".java": "java",
+    ".rb": "ruby",
+    ".rs": "rust",
+    ".r": "r",
 }
 MAX_FILE_BYTES = 200_000_000
 

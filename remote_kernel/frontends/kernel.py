@@ -9,7 +9,7 @@ from collections import deque
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ipykernel.kernelapp import IPKernelApp
+from ipykernel.kernelapp import IPKernelApp, kernel_flags
 from ipykernel.kernelbase import Kernel
 from traitlets import Bool, Type
 
@@ -264,7 +264,7 @@ class SandboxKernel(Kernel):
 class SandboxKernelApp(IPKernelApp):
     kernel_class = Type(SandboxKernel, klass=Kernel)
     flags = {
-        **IPKernelApp.flags,
+        **kernel_flags,
         "practice": ({"SandboxKernel": {"practice": True}}, "use practice providers"),
     }
 

@@ -21,7 +21,7 @@ DAY = 86_400
 HOLD_SECONDS = 300  # renewed by each payment, so only a dead kernel's hold lapses
 
 _ADD = """INSERT INTO totals VALUES ('minute', CAST(NEW.time / 60 AS INTEGER), {0}), ('session', NEW.session, {0})
-    ON CONFLICT DO UPDATE SET amount = amount + excluded.amount"""
+    ON CONFLICT (kind, key) DO UPDATE SET amount = amount + excluded.amount"""
 _SCHEMA = (
     # `rival` is the amount of an earlier signature with the same nonce; either could be the one settled.
     """CREATE TABLE payments (
@@ -123,8 +123,9 @@ class Ledger:
         """A second signature with the same nonce keeps the earlier amount as its rival, and the later expiry."""
         self._query(
             """INSERT INTO payments (nonce, time, session, notebook, provider, payer, payee, amount, valid_before)
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
-            rival = iif(amount = excluded.amount, rival, amount), amount = excluded.amount, payee = excluded.payee,
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (nonce) DO UPDATE SET
+            rival = coalesce(nullif(amount, excluded.amount), rival),
+            amount = excluded.amount, payee = excluded.payee,
             valid_before = max(valid_before, excluded.valid_before), status = 'unknown'""",
             *(authorization["nonce"], time.time(), session, notebook, provider, authorization["from"]),
             *(authorization["to"], int(authorization["value"]), int(authorization["validBefore"])),
@@ -134,8 +135,9 @@ class Ledger:
         """`final_amount` is the chain's word, which ends any doubt between two signatures."""
         with self.transaction():
             self._query(
-                """UPDATE payments SET status = ?2, transaction_hash = iif(?3 = '', transaction_hash, ?3),
-                amount = coalesce(?4, amount), rival = iif(?4 IS NULL, rival, 0) WHERE nonce = ?1""",
+                """UPDATE payments SET status = ?2,
+                transaction_hash = coalesce(nullif(?3, ''), transaction_hash),
+                amount = coalesce(?4, amount), rival = rival * (?4 IS NULL) WHERE nonce = ?1""",
                 *(nonce, status, transaction, final_amount),
             )
 

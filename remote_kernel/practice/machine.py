@@ -106,7 +106,9 @@ class Machine:
         python.visible = [prefix, GUEST, executable, executable.parents[1] / "lib"]
         python.packages.mkdir(parents=True)
         (prefix / "bin").mkdir()
-        (prefix / "pyvenv.cfg").write_text(f"home = {executable.parent}\n")
+        (prefix / "pyvenv.cfg").write_text(
+            f"home = {executable.parent}\ninclude-system-site-packages = false\n"
+        )
         for name in ("python", "python3"):
             (prefix / "bin" / name).symlink_to(executable)
         if node := shutil.which("node"):

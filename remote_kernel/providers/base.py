@@ -15,15 +15,13 @@ _ALIASES = {
     **dict.fromkeys(("py", "python3"), "python"),
     **dict.fromkeys(("js", "node", "nodejs", "node.js"), "javascript"),
     **dict.fromkeys(("cpp", "cxx"), "c++"),
-
-        "ts": "typescript",
-        "shell": "sh",
-        "golang": "go",
-        "csharp": "c#",
-        "rs": "rust",
-        "rb": "ruby",
-        "sqlite": "sql"
-    ,
+    "ts": "typescript",
+    "shell": "sh",
+    "golang": "go",
+    "csharp": "c#",
+    "rs": "rust",
+    "rb": "ruby",
+    "sqlite": "sql",
 }
 
 

@@ -46,8 +46,19 @@ class Execbox(Provider):
     evidence = "its catalogue card, and stock Judge0's source"
     # Stock ids: the first choice among those that `/languages` lists, and the answer if it lists none.
     languages = {
-        "python": 71, "javascript": 63, "typescript": 74, "bash": 46, "sh": 46, "c": 50, "c++": 54,
-        "go": 60, "java": 62, "ruby": 72, "rust": 73, "r": 80, "sql": 82,
+        "python": 71,
+        "javascript": 63,
+        "typescript": 74,
+        "bash": 46,
+        "sh": 46,
+        "c": 50,
+        "c++": 54,
+        "go": 60,
+        "java": 62,
+        "ruby": 72,
+        "rust": 73,
+        "r": 80,
+        "sql": 82,
     }
     default_seconds, max_seconds, grace, margin = 6.5, 8.0, 1.2, 0.8
     cpu_share = 0.5

@@ -12,8 +12,14 @@ from .base import Provider, as_json
 
 SOURCE_BYTES = 4_100_000  # not published
 _MIME = {
-    "text": "text/plain", "html": "text/html", "markdown": "text/markdown", "latex": "text/latex",
-    "png": "image/png", "jpeg": "image/jpeg", "svg": "image/svg+xml", "json": "application/json",
+    "text": "text/plain",
+    "html": "text/html",
+    "markdown": "text/markdown",
+    "latex": "text/latex",
+    "png": "image/png",
+    "jpeg": "image/jpeg",
+    "svg": "image/svg+xml",
+    "json": "application/json",
     "javascript": "application/javascript",
 }
 # The cell's own descriptors 0 and 1 are the executor's control channel, so the runner gets pipes.

@@ -1,13 +1,14 @@
-"""Pickles numpy arrays so that views stay views, and pandas objects so that copies stay copies."""
+"""Pickles numpy arrays so that views stay views, and pandas objects so that copies stay copies.
+
+Also reads and applies numpy's own settings, for `libraries`.
+"""
 
 from __future__ import annotations
 
 import sys
 from typing import Any
 
-import numpy
-
-from .pickling import Dump
+from .pickling import Dump, words
 
 
 def reduce(value: Any, dump: Dump) -> Any:
@@ -18,6 +19,9 @@ def reduce(value: Any, dump: Dump) -> Any:
         return _reduce_frame(value, dump, pandas)
     if pandas and isinstance(value, pandas.Index):  # its values never change, so it need share none
         return value.copy(deep=True).__reduce_ex__(4)
+    if type(value).__name__ == "NpzFile" and value.fid:
+        dump.reads.update(["load", *words(value.fid.name)])
+        return numpy.load, (value.fid.name, None, value.allow_pickle)
     if isinstance(value, numpy.flatiter):
         return _flat, (value.base, value.index)
     if isinstance(value, numpy.ndarray) and type(value).__reduce__ is numpy.ndarray.__reduce__:
@@ -102,3 +106,26 @@ def _flat(array: Any, position: int) -> Any:
     for _ in range(position):
         next(iterator)
     return iterator
+
+
+def read_numpy(module: Any) -> dict[str, Any]:
+    return dict(module.get_printoptions(), errors=module.geterr())
+
+
+def apply_numpy(module: Any, settings: dict[str, Any]) -> None:
+    module.seterr(**settings.get("errors", {}))
+    module.set_printoptions(**{name: value for name, value in settings.items() if name != "errors"})
+
+
+def read_numpy_random(random: Any) -> dict[str, Any]:
+    name, keys, *rest = random.get_state()
+    return {"state": (name, keys.tobytes(), *rest)}
+
+
+def apply_numpy_random(random: Any, settings: dict[str, Any]) -> None:
+    name, keys, *rest = settings["state"]
+    random.set_state((name, memoryview(keys).cast("I").tolist(), *rest))
+
+
+# Last, because importing numpy calls back into the functions above.
+import numpy  # noqa: E402

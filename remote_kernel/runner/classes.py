@@ -11,12 +11,13 @@ import sys
 import types
 from typing import Any
 
-from .pickling import Dump, attribute
-from .reducers import set_attributes
+from .pickling import Dump, Recipe, attribute
+from .reducers import is_native, set_attributes
 
 _BUILT_IN = {kind: name for name, kind in vars(types).items() if isinstance(kind, type)}
-_HEAP_TYPE = 1 << 9
 _REMADE = ("__dict__", "__weakref__", "_abc_impl", "__slotnames__", "__dataclass_params__")
+_PLAIN_BASES = (object, list, dict, set, int, float, complex, str, bytes, tuple)
+_PICKLE_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs__")
 _FIELD = ("default", "default_factory", "init", "repr", "hash", "compare", "metadata", "kw_only")
 _OPTIONS = ("init", "repr", "eq", "order", "frozen", "unsafe_hash")
 
@@ -39,7 +40,7 @@ def _is_users(value: Any) -> bool:
 def reduce_class(cls: Any, dump: Dump) -> Any:
     if cls in _BUILT_IN:
         return attribute, ("types", _BUILT_IN[cls])
-    if not cls.__flags__ & _HEAP_TYPE or type(cls) in sys.modules["copyreg"].dispatch_table:
+    if is_native(cls) or type(cls) in sys.modules["copyreg"].dispatch_table:
         return NotImplemented
     members = {k: v for k, v in vars(cls).items() if k not in _REMADE}
     members = {
@@ -67,7 +68,7 @@ def _bare_class(metaclass: Any, name: str, bases: tuple[type, ...], members: dic
         base: vars(base)["__init_subclass__"]
         for direct in bases
         for base in direct.__mro__
-        if base.__flags__ & _HEAP_TYPE and "__init_subclass__" in vars(base)
+        if "__init_subclass__" in vars(base) and not is_native(base)
     }
     try:
         for base in hooks:
@@ -137,8 +138,10 @@ def _reduce_enum(cls: Any, state: dict[str, Any]) -> Any:
         if name not in values and name != "__new__"
         if name[0] != "_" or _is_users(value) or name in ("__doc__", "__module__", "__qualname__")
     }
+    is_standard = type(cls) is sys.modules["enum"].EnumMeta  # its own name differs between versions
+    metaclass = Recipe(attribute, ("enum", "EnumMeta")) if is_standard else type(cls)
     raw = {name: _content(member, cls._member_type_) for name, member in cls.__members__.items()}
-    return _enum, (type(cls), cls.__name__, cls.__bases__, values, raw), state, None, None, _fill_class
+    return _enum, (metaclass, cls.__name__, cls.__bases__, values, raw), state, None, None, _fill_class
 
 
 def _content(value: Any, base: Any) -> tuple[Any, ...]:
@@ -166,42 +169,42 @@ def _enum(metaclass: Any, name: str, bases: Any, values: dict[str, Any], raw: di
     return cls
 
 
-def reduce_instance(value: Any) -> Any:
+def _layout(cls: type) -> tuple[Any, dict[str, Any]] | None:
+    """The built-in base and the slots of a class whose instances are no more than those and a `__dict__`."""
+    base: Any = next(filter(is_native, cls.__mro__))
+    members = [item for parent in cls.__mro__ if not is_native(parent) for item in vars(parent).items()]
+    if base not in _PLAIN_BASES and base.__reduce__ is not BaseException.__reduce__:
+        return None
+    if any(
+        name in _PICKLE_HOOKS and getattr(hook, "__module__", "") != "collections" for name, hook in members
+    ):
+        return None
+    return base, {name: slot for name, slot in members if isinstance(slot, types.MemberDescriptorType)}
+
+
+def reduce_instance(value: Any, dump: Dump) -> Any:
     """`pickle` would call a class's own `__new__`, `__init__`, `__getattr__` or `__setitem__`."""
     cls = type(value)
     if _is_enum(cls):
         return (getattr, (cls, value._name_)) if value._name_ in cls.__members__ else (cls, (value._value_,))
-    hooks = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs__")
-    base: Any = next(base for base in cls.__mro__ if not base.__flags__ & _HEAP_TYPE)
-    is_plain = base in (object, list, dict, set, int, float, complex, str, bytes, tuple)
-    if any(
-        hook in vars(parent) and getattr(vars(parent)[hook], "__module__", "") != "collections"
-        for parent in cls.__mro__
-        if parent.__flags__ & _HEAP_TYPE
-        for hook in hooks
-    ) or not (is_plain or base.__reduce__ is BaseException.__reduce__):
+    if cls not in dump.layouts:
+        dump.layouts[cls] = _layout(cls)
+    if not dump.layouts[cls]:
         return NotImplemented
-    if any(
-        isinstance(vars(p).get("__new__"), types.BuiltinFunctionType)
-        for p in cls.__mro__[: cls.__mro__.index(base)]
-    ):
-        return NotImplemented  # a type written in C may hold more than its attributes show
-    slots = {}
-    for parent in cls.__mro__:
-        for name, slot in vars(parent).items() if parent.__flags__ & _HEAP_TYPE else ():
-            if isinstance(slot, types.MemberDescriptorType):
-                try:
-                    slots[name] = slot.__get__(value)
-                except AttributeError:
-                    pass
+    (base, slots), state = dump.layouts[cls], {}
+    for name, slot in slots.items():
+        try:
+            state[name] = slot.__get__(value)
+        except AttributeError:
+            pass
     if cls.__dictoffset__:
-        slots["__dict__"] = object.__getattribute__(value, "__dict__")
-    if not is_plain:
-        slots.update({name: getattr(value, name) for name in ("args", "__cause__") if getattr(value, name)})
+        state["__dict__"] = object.__getattribute__(value, "__dict__")
+    if base not in _PLAIN_BASES:
+        state.update({name: getattr(value, name) for name in ("args", "__cause__") if getattr(value, name)})
     items = (
         list(dict.items(value) if base is dict else base.__iter__(value)) if base in (list, dict, set) else []
     )
-    return _instance, (cls, base, _content(value, base)), (base, items, slots), None, None, _fill_instance
+    return _instance, (cls, base, _content(value, base)), (base, items, state), None, None, _fill_instance
 
 
 def _instance(cls: Any, base: Any, content: tuple[Any, ...]) -> Any:

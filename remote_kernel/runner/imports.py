@@ -14,7 +14,7 @@ Spec: Any = type(sys.__spec__)
 # Even where IPython is installed, its `display` would not reach our channel.
 _STAND_INS = (
     " .core .core.display .core.display_functions .core.getipython .core.interactiveshell .display"
-    " .lib .lib.display .lib.pretty .terminal .terminal.interactiveshell"
+    " .lib .lib.display .lib.latextools .lib.pretty .terminal .terminal.interactiveshell"
 ).split(" ")
 _callbacks: dict[str, list[Callable[[Any], Any]]] = {}
 on_own_module: list[Callable[[Any], Any]] = []
@@ -49,6 +49,7 @@ class _StandIn:
             __version__="9.0.0",
             version_info=(9, 0, 0, ""),
             get_ipython=get_ipython,
+            latex_to_png=lambda *formula, **options: None,
             InteractiveShell=ZMQInteractiveShell,
             TerminalInteractiveShell=type("TerminalInteractiveShell", (), {}),
         )

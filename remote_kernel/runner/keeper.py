@@ -43,6 +43,7 @@ class Keeper:
         self.atoms: dict[int, pickling.Dump] = {}
         self.oversized: dict[bytes, int] = {}
         self.touched: set[str] = set()  # errors raised by placeholders in this cell
+        self.described: set[str] = set()  # types whose attributes the client knows
         self.files: Any = None
         self.limit = 0
         libraries.watch(self.load_library)
@@ -117,8 +118,8 @@ class Keeper:
         values = pickling.loads(self.blobs.pop(group))
         failed = {index for index, value in enumerate(values) if isinstance(value, pickling.Failure)}
         for state in self.waiting.pop(group, ()):
-            value = values[state.place[1]]
-            if state.place[1] not in failed:
+            value = values[min(state.place[1], len(values) - 1)]
+            if not isinstance(value, pickling.Failure):
                 state.value, state.loaded = value, True
                 continue
             self._fail(state, value.error)
@@ -178,8 +179,12 @@ class Save:
                 self.places[name] = place
         for members in self._connect(self._dump_each()):
             self._save_group(members)
-        if keeper.files or not os.path.isdir(shell.folder) or os.listdir(shell.folder):
-            keeper.folder().scan(self, keeper.limit)
+        entries = os.listdir(shell.folder) if os.path.isdir(shell.folder) else []
+        try:
+            if keeper.files or entries:
+                keeper.folder().scan(self, keeper.limit)
+        except ImportError as error:
+            self.lost.update({f"./{entry}": str(error) for entry in entries})
         for name, why in self.lost.items():
             self.places[name] = [LOST, why]
         changed = {name: place for name, place in self.places.items() if before.get(name) != place}
@@ -195,7 +200,7 @@ class Save:
             "members": {},
         }
         for name in changed.keys() & shell.user_ns.keys():
-            _describe(name, shell.user_ns[name], changes)
+            _describe(name, shell.user_ns[name], changes, keeper.described)
         return changes
 
     def _note_imports(self) -> None:
@@ -296,7 +301,7 @@ class Save:
                 self.places[name] = [group, index]
 
 
-def _describe(name: str, value: Any, changes: dict[str, Any]) -> None:
+def _describe(name: str, value: Any, changes: dict[str, Any], described: set[str]) -> None:
     """Add what the client needs for `%sandbox status`, completion and help."""
     kind = type(value)
     if kind is Placeholder or is_result(name):
@@ -311,7 +316,8 @@ def _describe(name: str, value: Any, changes: dict[str, Any]) -> None:
             about.update(source="".join(lines)[:600], doc=(value.__doc__ or "")[:1000])
         if kind is Module or getattr(value, "__module__", None) == "__main__":
             about["members"] = " ".join(n for n in dir(value) if n[0] != "_")[:20_000]
-        elif kind.__module__ != "builtins" and about["type"] not in changes["members"]:
+        elif kind.__module__ != "builtins" and about["type"] not in described:
+            described.add(about["type"])
             changes["members"][about["type"]] = " ".join(n for n in dir(kind) if n[0] != "_")[:20_000]
     except Exception:  # an object may refuse to be looked at
         pass

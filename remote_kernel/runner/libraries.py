@@ -90,11 +90,13 @@ def _by_name(attributes: str, target: Callable[[Any], Any]) -> tuple[Any, Any]:
     )
 
 
-def _later(name: str) -> tuple[Any, Any]:
-    """An entry whose functions, `read_NAME` and `apply_NAME`, are long enough to compile only if needed."""
+def _later(name: str, home: str = "settings") -> tuple[Any, Any]:
+    """An entry whose functions, `read_NAME` and `apply_NAME`, are long enough to travel only if needed."""
 
     def call(verb: str) -> Any:
-        return lambda *arguments: getattr(imports.load(f"{__package__}.settings"), verb + name)(*arguments)
+        if home not in sys.modules[__package__].sources:  # no cell of this call can use the library
+            return lambda *arguments: {}
+        return lambda *arguments: getattr(imports.load(f"{__package__}.{home}"), verb + name)(*arguments)
 
     return call("read_"), call("apply_")
 
@@ -107,8 +109,8 @@ ENTRIES: dict[str, tuple[Any, Any]] = {
     "decimal": _later("decimal"),
     "warnings": _later("warnings"),
     "logging": _later("logging"),
-    "numpy": _later("numpy"),
-    "numpy.random": _later("numpy_random"),
+    "numpy": _later("numpy", "arrays"),
+    "numpy.random": _later("numpy_random", "arrays"),
     "pandas": _later("pandas"),
     "matplotlib": _later("matplotlib"),
     "sympy": _later("sympy"),

@@ -6,7 +6,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-sources: dict[str, str]  # set by the boot line
+sources: dict[str, str] = globals().get("sources", {})  # the boot line sets it
 FILENAME = "<sandbox>"
 Spec: Any = type(sys.__spec__)  # `importlib.machinery.ModuleSpec`, without importing `importlib`
 
@@ -20,7 +20,7 @@ class Loader:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        source = sources[module.__name__.partition(".")[2]]  # noqa: F821
+        source = sources[module.__name__.partition(".")[2]]
         exec(compile(source, FILENAME, "exec"), vars(module))
 
 

@@ -100,7 +100,7 @@ def _cache(wrapper: Any, dump: Dump) -> Any:
     hits, misses, size, count = wrapper.cache_info()
     parts = [part for part in gc.get_referents(wrapper) if part is not vars(wrapper)]
     table = next(part for part in reversed(parts) if type(part) is dict)
-    mark = next(part for part in reversed(parts) if type(part) is object)
+    marks = [part for part in parts[-5:] if type(part) is object]  # Python 3.8 does not report it
     entries = list(table.items())
     if size is not None:  # its links, oldest first, are reported as key, result and perhaps a type
         parts = parts[parts[0] is type(wrapper) :]
@@ -110,7 +110,10 @@ def _cache(wrapper: Any, dump: Dump) -> Any:
     calls = []
     for key, result in entries:
         key = list(key) if type(key) is tuple else [key]
-        at = next((index for index, part in enumerate(key) if part is mark), None)
+        at = next(
+            (index for index, part in enumerate(key) if type(part) is object and part in (marks or [part])),
+            None,
+        )
         if typed:
             key = key[: len(key) // 2 if at is None else at + 1 + (len(key) - 2 * at - 1) // 3 * 2]
         named = [] if at is None else key[at + 1 :]

@@ -82,6 +82,8 @@ class Dump:
         self.shared: dict[int, Any] = {}  # holding each object keeps its id from being reused
         self.alive: list[Any] = []
         self.views: list[tuple[int, int, int]] = []  # copied out of a much larger array: its id, the span
+        self.kinds: dict[type, bool] = {}  # whether each class met is the user's own
+        self.layouts: dict[type, Any] = {}
         self.reads: set[str] = set()
         self.modules: set[str] = set()
         pickler = kind(self, 4)
@@ -100,6 +102,7 @@ class Dump:
         self.shared.update((key, memo[key][1]) for key in memo.keys() & watched)
         for key, (_, item) in memo.items():
             if type(item) in (list, dict, set, frozenset):
+                self.modules.update([] if type(item) in (list, dict) else [f"{__package__}.setorder"])
                 if kind is Pickler and (key in self.recipes or _needs_layout(item)):
                     return False
                 self.shared.update({} if type(item) is frozenset else {key: item})
@@ -178,7 +181,9 @@ def loads(blob: bytes) -> list[Any]:
         while source.peek(1):
             value = unpickler.load()
             values.append(sys.intern(value) if type(value) is str and value.isidentifier() else value)
-    except Exception:
+    except Exception as error:
+        if not values and "salvage" not in sys.modules[__package__].sources:  # it is one value alone
+            return [Failure(error)]
         from .salvage import salvage
 
         return salvage(data)

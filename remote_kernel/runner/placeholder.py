@@ -56,6 +56,13 @@ for _name in (
     setattr(Placeholder, f"__{_name}__", _forward(f"__{_name}__"))
 
 
+def is_same(one: Any, other: Any) -> bool:
+    if type(one) is Placeholder and type(other) is Placeholder:
+        first, second = Placeholder.state(one).place, Placeholder.state(other).place
+        return first == second or first[0] == second[0] == "lost"
+    return one is other
+
+
 def present(value: Any) -> Any:
     if type(value) is not Placeholder:
         return value

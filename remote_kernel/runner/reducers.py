@@ -12,6 +12,7 @@ from .channel import stderr, stdout
 from .pickling import Dump, attribute, words
 from .placeholder import Placeholder, present
 
+_HEAP_TYPE = 1 << 9
 _owned: dict[str, tuple[int, dict[int, str]]] = {}
 
 
@@ -21,6 +22,16 @@ def is_importable(value: Any) -> bool:
     for part in getattr(value, "__qualname__", "").split("."):
         found = getattr(found, part, None)
     return found is value
+
+
+def is_native(kind: type) -> bool:
+    """Whether the class is written in C, so that its instances may hold more than their attributes show."""
+    made_in_c = (types.MethodDescriptorType, types.WrapperDescriptorType, types.BuiltinFunctionType)
+    return not kind.__flags__ & _HEAP_TYPE or any(
+        type(member) in made_in_c
+        and kind in (getattr(member, "__objclass__", 0), getattr(member, "__self__", 0))
+        for member in vars(kind).values()
+    )
 
 
 def _owner(value: Any) -> tuple[str, str] | None:
@@ -44,7 +55,8 @@ def reduce(value: Any, dump: Dump) -> Any:
         return attribute, ("sys", value.name)
     if kind is types.FunctionType or issubclass(kind, type):
         if is_importable(value):
-            dump.modules.add(value.__module__.partition(".")[0])
+            module = value.__module__
+            dump.modules.add(module if module.startswith(f"{__package__}.") else module.partition(".")[0])
             return NotImplemented
         dump.shared[id(value)] = value
         if kind is types.FunctionType:
@@ -65,7 +77,12 @@ def reduce(value: Any, dump: Dump) -> Any:
     if owner:
         dump.modules.add(owner[0].partition(".")[0])
         return attribute, owner
-    users_own = kind.__module__ != "builtins" and not is_importable(kind)
+    if kind not in dump.kinds:
+        dump.kinds[kind] = not (is_importable(kind) or is_native(kind))
+        dump.modules.add(kind.__module__.partition(".")[0].replace("__main__", "builtins"))
+    if kind is types.BuiltinFunctionType:
+        dump.modules.add((value.__module__ or "builtins").partition(".")[0])
+    users_own = dump.kinds[kind]
     if users_own or kind.__hash__ in (None, object.__hash__):  # what hashes by value does not change
         dump.shared[id(value)] = value
     return _reduce_object(value, kind, dump, users_own)
@@ -90,11 +107,13 @@ def _reduce_object(value: Any, kind: Any, dump: Dump, users_own: bool) -> Any:
     if users_own or isinstance(value, BaseException):
         from .classes import reduce_instance
 
-        return reduce_instance(value)
+        return reduce_instance(value, dump)
     if kind.__module__.partition(".")[0].lstrip("_") in _ODD_MODULES and kind not in _ORDINARY:
-        from . import oddities
+        if "oddities" in sys.modules[__package__].sources:  # without it, `pickle` refuses what it cannot do
+            from . import oddities
 
-        return oddities.reduce(value, dump)
+            dump.modules.add(f"{__package__}.oddities")
+            return oddities.reduce(value, dump)
     return NotImplemented
 
 
@@ -119,7 +138,7 @@ def _reduce_function(function: Any, dump: Dump) -> Any:
     home = sys.modules.get(scope.get("__name__"))
     if home is not None and vars(home) is scope:
         scope = home
-        dump.reads.update(names if home.__name__ == "__main__" else ())
+        dump.reads.update({"def", *names} if home.__name__ == "__main__" else ())
     elif len(scope) > 200:  # made by `exec` in a copy of some library's namespace
         scope = {name: scope[name] for name in sorted(names) if name in scope}
     slots = (

@@ -10,6 +10,10 @@ from typing import Any
 from .pickling import Failure, Lookups
 
 
+class _Missing(Exception):
+    """The value shares a part with one that did not load."""
+
+
 class _Memo(dict):  # type: ignore[type-arg]
     """The next index is the memo's length, so a value that fails must still use up its indexes."""
 
@@ -23,7 +27,7 @@ class _Memo(dict):  # type: ignore[type-arg]
         self.length += 1
 
     def __missing__(self, index: int) -> None:
-        raise pickle.UnpicklingError("it shares a part with a value that does not load")
+        raise _Missing
 
 
 class _Unpickler(Lookups, pickle._Unpickler):
@@ -40,7 +44,8 @@ def salvage(data: bytes) -> list[Any]:
         try:
             values.append(unpickler.load())
         except Exception as error:
-            values.append(Failure(error))
+            first_error = next((value.error for value in values if isinstance(value, Failure)), error)
+            values.append(Failure(first_error if isinstance(error, _Missing) else error))
             for index in range(first, first + count):
                 memo.pop(index, None)
         memo.length = first + count

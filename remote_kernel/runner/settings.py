@@ -82,25 +82,6 @@ def apply_logging(logging: Any, settings: dict[str, Any]) -> None:
             logger.propagate, logger.handlers = value[1:]
 
 
-def read_numpy(numpy: Any) -> dict[str, Any]:
-    return dict(numpy.get_printoptions(), errors=numpy.geterr())
-
-
-def apply_numpy(numpy: Any, settings: dict[str, Any]) -> None:
-    numpy.seterr(**settings.get("errors", {}))
-    numpy.set_printoptions(**{name: value for name, value in settings.items() if name != "errors"})
-
-
-def read_numpy_random(random: Any) -> dict[str, Any]:
-    name, keys, *rest = random.get_state()
-    return {"state": (name, keys.tobytes(), *rest)}
-
-
-def apply_numpy_random(random: Any, settings: dict[str, Any]) -> None:
-    name, keys, *rest = settings["state"]
-    random.set_state((name, memoryview(keys).cast("I").tolist(), *rest))
-
-
 def read_pandas(pandas: Any) -> dict[str, Any]:
     config = pandas._config.config
     return {name: config._get_root(name)[0][name.rpartition(".")[2]] for name in config._registered_options}

@@ -9,7 +9,7 @@ from typing import Any
 
 from . import compiler
 from .channel import channel
-from .placeholder import present
+from .placeholder import is_same, present
 
 COROUTINE = 0x80
 RESULTS_KEPT = 5
@@ -46,6 +46,7 @@ class ZMQInteractiveShell:
     """pandas and others look at this name, and for `kernel`, to tell a notebook from a terminal."""
 
     kernel = None
+    colors = "neutral"
 
     def __init__(self) -> None:
         self.main = Main("__main__", "Automatically created module for IPython interactive environment")
@@ -55,7 +56,8 @@ class ZMQInteractiveShell:
         self.config: dict[str, Any] = {}
         self.folder = ""
         self.execution_count = 0
-        self.snippets = 0
+        self.snippets = self.errors_shown = 0
+        self.result_failed = False
         self.loop: Any = None
         self.statements: list[Any] = []  # those run since the last save, for their imports
 
@@ -117,7 +119,7 @@ class ZMQInteractiveShell:
         names = self.user_ns
         numbered = sorted((int(name[1:]), name) for name in names if name[:1] == "_" and name[1:].isdecimal())
         # Like IPython, leave the underscores alone once the user has assigned to `_`.
-        if "_" not in names or (numbered and names["_"] is names[numbered[-1][1]]):
+        if "_" not in names or (numbered and is_same(names["_"], names[numbered[-1][1]])):
             names.update(_=value, __=names.get("_", ""), ___=names.get("__", ""))
         names[f"_{self.execution_count}"] = value
         for _, name in numbered[: 1 - RESULTS_KEPT]:
@@ -125,13 +127,16 @@ class ZMQInteractiveShell:
         if type(value) in (int, float, bool, str) and f"{__package__}.formatting" not in sys.modules:
             data, metadata = {"text/plain": repr(value)[: channel.image_bytes]}, {}
         else:
+            errors = self.errors_shown
             data, metadata = self.display_formatter.format(value)
+            self.result_failed = self.errors_shown > errors  # as in ipykernel, this fails the cell
         if data:
             channel.show("result", data=data, metadata=metadata)
 
     def show_error(self, error: BaseException) -> None:
         from .tracebacks import describe
 
+        self.errors_shown += 1
         channel.send(describe(error))
 
     def after_cell(self) -> None:

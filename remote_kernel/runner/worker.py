@@ -56,13 +56,14 @@ class Worker:
             from .keeper import Keeper
 
             self.keeper = self.keeper or Keeper()
+            self.keeper.described.update(request.get("described", ()))
             self.keeper.receive(request["state"], request.pop("blobs"), request["limits"]["value"])
 
     def run(self, cell: dict[str, Any]) -> None:
         self.stop = channel.deferred = None
         self._connect_stdin(cell["stdin"])
         outer: dict[str, str | None] = {}
-        failure = None
+        failure, shell.result_failed = None, False
         try:
             try:
                 self.in_cell = True
@@ -90,7 +91,9 @@ class Worker:
             from . import packages
 
             packages.report()
-        channel.send({"kind": "end", "status": "error" if failure else "ok", "changes": changes})
+        channel.send(
+            {"kind": "end", "status": "error" if failure or shell.result_failed else "ok", "changes": changes}
+        )
 
     def _prepare(self, cell: dict[str, Any]) -> None:
         if self.stop:
@@ -98,7 +101,7 @@ class Worker:
         if "install" in cell:
             from . import packages
 
-            packages.provide(**cell["install"])
+            packages.provide(*cell["install"])
         if self.keeper:
             self.keeper.restore(cell["load"])
         if cell["inputs"]:

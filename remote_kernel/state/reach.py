@@ -10,8 +10,20 @@ from .snapshot import Snapshot, is_result
 # Ways of reaching a variable without naming it
 _DYNAMIC = frozenset(
     "globals locals eval exec __main__ modules _getframe f_globals f_back currentframe __globals__ user_ns "
-    "query who who_ls doctest unittest get_type_hints".split()
+    "query who who_ls doctest unittest get_type_hints __import__ import_module".split()
 )
+# Modules that return only plain data, write no file unless told to, and use no other library's settings
+_PLAIN_MODULES = frozenset(
+    "builtins math cmath itertools operator string time datetime json heapq bisect textwrap copy numpy".split()
+)
+_SYNTAX = {
+    ast.Set: "set",
+    ast.SetComp: "set",
+    ast.GeneratorExp: "yield",
+    ast.Yield: "yield",
+    ast.YieldFrom: "yield",
+    ast.Try: "try",
+}
 _WORD = re.compile(r"[^\W\d]\w*")
 
 
@@ -29,7 +41,7 @@ def mentions(source: str) -> Mentions:
         statements = ast.parse(source).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):  # the sandbox's Python may still take it
         everything = frozenset(_WORD.findall(source))
-        return Mentions(everything, everything, frozenset(), ())
+        return Mentions(everything | {"exec"}, everything, frozenset(), ())
     words: set[str] = set()
     reads: set[str] = set()
     bound: set[str] = set()
@@ -38,7 +50,9 @@ def mentions(source: str) -> Mentions:
     for statement in statements:
         used: set[str] = set()
         for node in ast.walk(statement):
-            if isinstance(node, ast.Name):
+            if type(node) in _SYNTAX:
+                words.add(_SYNTAX[type(node)])
+            elif isinstance(node, ast.Name):
                 (words if isinstance(node.ctx, ast.Store | ast.Del) else used).add(node.id)
             elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
                 used.add(node.target.id)
@@ -67,7 +81,7 @@ def mentions(source: str) -> Mentions:
             ):
                 used.add("globals")
             elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-                words.update([node.name, "class" if isinstance(node, ast.ClassDef) else "def"])
+                words.update([node.name, "class"] if isinstance(node, ast.ClassDef) else [node.name])
         words |= used
         reads |= used - bound
         bound |= _always_assigned(statement)
@@ -94,12 +108,20 @@ class Reach:
         self.groups: set[str] = set()
         self._followed: set[str] = set()
         for name, place in snapshot.libraries.items():
-            self.groups.add(place[0])
-            self.follow(self._enter(place[0], imported=name in ("<sympy>",)))
+            self.follow(snapshot.groups[place[0]].reads if place[0] in snapshot.groups else set())
+            self.modules.update(
+                ["sympy"] if name == "<sympy>" else []
+            )  # it shows even plain lists its own way
 
     @property
     def is_dynamic(self) -> bool:
         return not _DYNAMIC.isdisjoint(self.words)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether all the code that can run is in view: no function of an earlier cell, no unknown library."""
+        foreign = {module for module in self.modules - _PLAIN_MODULES if not module.startswith("_sandbox.")}
+        return not (foreign or self.is_dynamic or self.words & {"def", "get_ipython", "help"})
 
     def add(self, source: str, also: set[str], given: set[str]) -> None:
         found = mentions(source)
@@ -123,11 +145,12 @@ class Reach:
                 self.variables.append(word)
                 if place[0] == "import":
                     self.modules.add(re.split("[. ]", str(place[1]))[0])
+                    self.words.update(_WORD.findall(str(place[1])))
                 elif place[0] not in self.groups:
                     self.groups.add(place[0])
                     todo += self._enter(place[0])
 
-    def _enter(self, identity: str, imported: bool = True) -> frozenset[str]:
+    def _enter(self, identity: str) -> frozenset[str]:
         group = self.snapshot.groups.get(identity)
-        self.modules |= group.modules if group and imported else set()
+        self.modules |= group.modules if group else set()
         return group.reads if group else frozenset()

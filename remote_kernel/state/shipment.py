@@ -8,7 +8,7 @@ from typing import Any
 
 from ..units import listing, size
 from .reach import Reach
-from .snapshot import Snapshot, is_file
+from .snapshot import Snapshot, is_file, is_result
 
 SPARE_BYTES = 1_000  # of unreached variables, and as much again of files
 RECENT_NAMES = 100
@@ -29,12 +29,37 @@ class Shipment:
     held_files: list[str] = field(default_factory=list)  # though the cells might use them
     bytes: int = 0
 
+    def markers(self, snapshot: Snapshot) -> set[str]:
+        """The runner's modules that loading and saving this again takes."""
+        groups = [snapshot.groups[identity] for identity in self.blobs]
+        markers = {
+            name.removeprefix("_sandbox.")
+            for group in groups
+            for name in group.modules
+            if name[:9] == "_sandbox."
+        }
+        wanted = {
+            "files": any(map(is_file, (*self.names, *self.lost))),
+            "arrays": any(name.startswith("<numpy") for name in self.names),
+            "salvage": any(len(set(map(snapshot.place, group.names))) > 1 for group in groups),
+            "settings": any(name[0] == "<" and name[1] != "_" and "numpy" not in name for name in self.names),
+        }
+        return markers | {module for module, is_wanted in wanted.items() if is_wanted}
+
 
 def _is_named(name: str, reach: Reach) -> bool:
     path = PurePosixPath(name)
     parts = [set(re.findall(r"[^\W\d]\w*", part)) for part in (path.stem, *path.parent.parts)]
     literal = any(path.name in text for text in reach.strings)
     return literal or any(words and words <= reach.words for words in parts)
+
+
+def _may_use(library: str, reach: Reach) -> bool:
+    if reach.is_plain and library == "<numpy.random>":
+        return "random" in reach.words
+    return not (
+        reach.is_plain and library in ("<random>", "<pandas>", "<matplotlib>", "<decimal>", "<logging>")
+    )
 
 
 def ship(snapshot: Snapshot, reach: Reach, present: set[str], room: int, every_name: bool) -> Shipment:
@@ -57,18 +82,14 @@ def ship(snapshot: Snapshot, reach: Reach, present: set[str], room: int, every_n
 
     recent = list(islice(reversed(snapshot.variables), RECENT_NAMES))
     everything = every_name or reach.is_dynamic
-    names = {
-        *(snapshot.variables if everything else recent),
-        *reach.variables,
-        *snapshot.libraries,
-        *snapshot.files,
-    }
+    libraries = [name for name in snapshot.libraries if every_name or _may_use(name, reach)]
+    names = {*(snapshot.variables if everything else recent), *reach.variables, *libraries, *snapshot.files}
     names.update(name for name in (*reach.words, *_RESULTS) if name in snapshot.variables)
     uses_files = bool(snapshot.files) and any(map(_USES_FILES.search, reach.words))
     named = [
         name for name in snapshot.files if name in snapshot.wanted or (uses_files and _is_named(name, reach))
     ]
-    for name in sorted([*snapshot.libraries, *reach.variables, *named]):
+    for name in sorted([*libraries, *reach.variables, *named]):
         add(name)
 
     budget = room if reach.is_dynamic else min(room, shipment.bytes + SPARE_BYTES)
@@ -80,7 +101,15 @@ def ship(snapshot: Snapshot, reach: Reach, present: set[str], room: int, every_n
         shipment.held_files = held
 
     shipment.names = {name: list(snapshot.table(name)[name]) for name in sorted(names)}
-    lost = snapshot.lost if everything else [*islice(reversed(snapshot.lost), 20), *reach.words, *_RESULTS]
+    lost = (
+        snapshot.lost
+        if everything
+        else [
+            *(n for n in islice(reversed(snapshot.lost), 50) if is_file(n) or is_result(n)),
+            *reach.words,
+            *_RESULTS,
+        ]
+    )
     shipment.lost = {
         name: snapshot.lost[name].message(name) for name in lost if name in snapshot.lost and name[0] != "<"
     }

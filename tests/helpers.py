@@ -1,0 +1,66 @@
+import base64
+import json
+import subprocess
+import sys
+import time
+
+from remote_kernel.practice.service import Reply
+from remote_kernel.runner import wire
+
+PROVIDERS = ("sandboxd", "execbox", "payweave", "clervo", "blockrun")
+
+
+def paid(practice):
+    """The requests that carried a payment."""
+    return [exchange for exchange in practice.log if exchange.payment]
+
+
+def authorizations(practice):
+    return [
+        json.loads(base64.b64decode(exchange.payment))["payload"]["authorization"]
+        for exchange in paid(practice)
+    ]
+
+
+def charged(practice):
+    return sum(transfer.amount for transfer in practice.chain.transfers.values())
+
+
+def value(sandbox, *cells):
+    """Run each cell, which must succeed, and return what the last one showed."""
+    for cell in cells:
+        result = sandbox.run(cell)
+        assert result.ok, f"{cell!r}: {result.error} {result.notices}"
+    return result.text
+
+
+def cli(*arguments, stdin="", **options):
+    command = [
+        sys.executable,
+        "-P",
+        "-c",
+        "from remote_kernel.frontends.cli import main; main()",
+        *map(str, arguments),
+    ]
+    return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=240, **options)
+
+
+def until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+
+
+def forged(message):
+    """A fault that makes Sandboxd answer with a well-framed report of the sandbox's own choosing."""
+
+    def fault(service, request):
+        cargo = base64.b64decode(
+            "".join(text for name, text in request.json()["files"].items() if name != "main.py")
+        )
+        stdout = wire.frame(wire.encode(message), wire.open_cargo(cargo)["marker"]).decode()
+        transfer = service.chain.settle(service.authorization(request))
+        return Reply(200, {"exitCode": 0, "stdout": stdout}, service.receipt(transfer.transaction))
+
+    return fault

@@ -89,8 +89,9 @@ _VIEWS = (
 )
 
 
-def agrees(ours, stock, stock_again):
-    view = next((view for view in _VIEWS if view(stock) == view(stock_again)), None)
+def agrees(cell, ours, stock, stock_again):
+    views = _VIEWS[1:] if "np.empty" in cell else _VIEWS  # whatever was in memory, which may repeat by chance
+    view = next((view for view in views if view(stock) == view(stock_again)), None)
     return ours in (stock, stock_again) or bool(view and view(ours) == view(stock))
 
 
@@ -147,7 +148,7 @@ def compare(name, cells, stock, practice, provider, tally, run_all=False):
     tally.call_bytes += [exchange.bytes for exchange in practice.log if exchange.payment]
     after_loss = False
     for index, (cell, run, *expected) in list(enumerate(zip(cells, runs, *stock, strict=True)))[1:]:
-        if agrees(shown(run), *expected):
+        if agrees(cell, shown(run), *expected):
             verdict = "matched"
         else:
             is_loud = LOUD.search(run.error) or re.search("was lost|was dropped|was cut", run.said("notice"))

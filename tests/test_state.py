@@ -202,6 +202,17 @@ CARRIED = {
         ],
         "'seen\\n'",
     ),
+    "formatter": (
+        [
+            "get_ipython().display_formatter.formatters['text/plain'].for_type(int, lambda n, p, _: p.text(hex(n)));",
+            "255",
+        ],
+        "0xff",
+    ),
+    "deletion by except": (
+        ["e = 1", "try: 1 / 0\nexcept ZeroDivisionError as e: pass", "'e' in dir()"],
+        "False",
+    ),
     "eval": (["secret = 5", "eval('sec' + 'ret')"], "5"),
     "pickle finds a class": (
         ["import pickle\nclass A: v = 1\nblob = pickle.dumps(A())", "pickle.loads(blob).v"],
@@ -253,6 +264,18 @@ SCIENTIFIC = {
     "matplotlib settings": (
         ["import matplotlib as m; m.rcParams['lines.linewidth'] = 7", "m.rcParams['lines.linewidth']"],
         "7.0",
+    ),
+    "record array": (
+        ["import numpy as np; r = np.zeros(2, [('a', int)]).view(np.recarray)", "r.a.tolist()"],
+        "[0, 0]",
+    ),
+    "plot in a style context": (
+        [
+            "import matplotlib.pyplot as plt; plt.close(plt.figure())",
+            "with plt.style.context('ggplot'): plt.figure()",
+            "plt.isinteractive()",
+        ],
+        "True",
     ),
     "sympy": (
         [
@@ -350,6 +373,12 @@ def test_a_value_that_outgrows_the_reply_is_lost_rather_than_stale(sandbox):
     assert "too large" in box.run("data.append(os.urandom(900_000))").notices[0]
     assert box.run("data").error.name == "LostVariableError"
     assert value(box, "other") == "1"
+
+
+def test_finding_out_that_a_value_is_too_large_does_not_use_up_the_memory(sandbox):
+    box = sandbox("clervo")
+    assert "too large" in box.run("huge = {str(n * n) for n in range(900_000)}; small = 1").notices[0]
+    assert value(box, "small") == "1"
 
 
 def test_values_that_fit_only_one_at_a_time(sandbox):

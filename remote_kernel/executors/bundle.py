@@ -53,5 +53,5 @@ def stripped(module: str) -> str:
 
 
 @cache
-def packed(modules: frozenset[str]) -> bytes:
-    return envelope.pack_modules({module: stripped(module) for module in sorted(modules)})
+def packed(modules: frozenset[str], use_bzip2: bool) -> bytes:
+    return envelope.pack_modules({module: stripped(module) for module in sorted(modules)}, use_bzip2)

@@ -15,6 +15,7 @@ from .base import RUNNER_BYTES, Executor, Flight, Load, explain_lost_call, too_l
 
 
 class OneShot(Executor):
+    has_bzip2 = False  # as the last reply said
     guessed_wrong = False  # about which of the runner's modules a cell needs
 
     def fresh(self) -> Executor:
@@ -48,7 +49,7 @@ class OneShot(Executor):
         moves_values = any(cell.inputs or cell.options.outputs for cell in cells)
         markers = shipment.markers(self.snapshot) | (bundle.EVERYTHING if self.guessed_wrong else set())
         modules = bundle.packed(
-            bundle.modules_for(reach, set(markers) if needs_state else None, moves_values)
+            bundle.modules_for(reach, set(markers) if needs_state else None, moves_values), self.has_bzip2
         )
         cargo = envelope.pack_cargo(shipment.blobs, modules, request)
         return Load(cells, reach, shipment, cargo, marker, seconds + provider.grace + provider.margin)
@@ -88,8 +89,9 @@ class OneShot(Executor):
                 self.window = error.seconds - 1
                 load = self.fit(cells)
                 (done,) = self.submit([self.job(load)], purse)
+            self.has_bzip2 = False
             flight, reply = Flight(deque(load.cells)), self.open_report(done, load.marker)
-            reply.running = False
+            reply.running, self.has_bzip2 = False, reply.bzip2
             self.snapshot.wanted.clear()
             self.accept(flight, reply)
         except (ProviderError, Interrupted) as error:

@@ -92,6 +92,7 @@ class Report(BaseModel):
     changes: Changes = Changes()
     running: bool = False
     alive: bool = False
+    bzip2: bool = False
     refusal: str = ""
 
 

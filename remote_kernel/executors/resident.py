@@ -157,7 +157,7 @@ class Resident(Executor):
             "limits": self.limits(left - CLOSING_SECONDS, self.provider.reply_bytes - 200_000)
             | {"grace": 8, "memory": 10**15},
         }
-        modules = bundle.packed(bundle.EVERYTHING | {"resident"}) if with_runner else b""
+        modules = bundle.packed(bundle.EVERYTHING | {"resident"}, use_bzip2=False) if with_runner else b""
         return Load(cells, reach, shipment, envelope.pack_cargo(shipment.blobs, modules, request))
 
     def _plan(self, cells: list[Cell], purse: Purse) -> tuple[Load, Call | None]:

@@ -1,6 +1,7 @@
 """PayWeave: one IPython cell a call, with rich results."""
 
 import base64
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,8 +85,9 @@ class PayWeave(Provider):
                 done.bundles[-1].update(bundle)
             elif bundle:
                 done.bundles.append(bundle)
-        if done.bundles and "Out[0]: " in done.stdout:  # the executor prints the last value as well
-            done.stdout = done.stdout.rpartition("Out[0]: ")[0]
+        echoes = list(re.finditer(r"Out\[-?\d+\]: ", done.stdout))
+        if done.bundles and echoes:  # the executor prints the last value as well
+            done.stdout = done.stdout[: echoes[-1].start()]
         if reply.error:
             timed_out = "timeout" in (reply.error.name + reply.error.message).lower().replace("d out", "out")
             name = "TimeLimitError" if timed_out and not reply.error.traceback else reply.error.name

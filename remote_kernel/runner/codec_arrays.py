@@ -40,6 +40,8 @@ def _split_numpy(value: Any) -> Any:
     if type(value) is not np.ndarray:
         return None
     if value.dtype.names:
+        if len(value.dtype.fields) > len(value.dtype.names):
+            raise Unsupported("an array whose fields have titles")
         return ["records", value.shape, {name: value[name] for name in value.dtype.names}]
     if value.dtype.kind in "OT":
         return ["objects", value.shape, value.ravel().tolist()]

@@ -46,6 +46,12 @@ def publish_display_data(data: Any, metadata: Any = None, **ignored: Any) -> Non
     display(data, raw=True, metadata=metadata)
 
 
+def print_figure(figure: Any, fmt: str = "png", **options: Any) -> Any:
+    from .plots import draw
+
+    return draw(figure, fmt, **options)
+
+
 def clear_output(wait: bool = False) -> None:
     channel.show("clear", wait=bool(wait))
 
@@ -54,7 +60,7 @@ def __getattr__(name: str) -> Any:
     """`display_html`, `display_png` and the like."""
     for mime in (mime for mime, method in METHODS.items() if name == f"display_{method}"):
         return lambda *objects, raw=False, mime=mime: display(
-            *({mime: value} if raw else value for value in objects), raw=raw, include=("text/plain", mime)
+            *({mime: value} if raw else value for value in objects), raw=raw, include=[mime]
         )
     raise AttributeError(f"the sandbox's IPython.display has no {name!r}")
 

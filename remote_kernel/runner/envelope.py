@@ -7,6 +7,7 @@ import json
 import marshal
 import re
 import zlib
+from importlib.util import find_spec
 from typing import Any
 
 PACKAGE = "_sandbox"
@@ -14,7 +15,8 @@ MAX_HEADER_BYTES = 64_000_000
 
 # `C` is the cargo.
 _BOOT = (
-    "import marshal,sys,zlib;M=marshal.loads(zlib.decompress(marshal.loads(C)[1]));"
+    "import marshal,sys,zlib;M=marshal.loads(C)[1];"
+    "M=marshal.loads((__import__('_bz2').BZ2Decompressor() if M[0]==66 else zlib).decompress(M));"
     f"P=sys.modules[{PACKAGE!r}]=type(sys)({PACKAGE!r});P.__path__=[];P.sources=M;"
     "exec(compile(M['loader'],'<sandbox>','exec'),vars(P));"
 )
@@ -61,7 +63,12 @@ def relay_program(folder: str, offset: int, start: bool, question: str) -> str:
     return _RELAY.format(arguments=(folder, offset, start, question), absent=RESIDENT_ABSENT, boot=boot)
 
 
-def pack_modules(sources: dict[str, str]) -> bytes:
+def pack_modules(sources: dict[str, str], use_bzip2: bool) -> bytes:
+    """bzip2 is a tenth smaller, but not every Python is built with it."""
+    if use_bzip2 and find_spec("_bz2"):
+        import bz2
+
+        return bz2.compress(marshal.dumps(sources, 2), 2)
     return zlib.compress(marshal.dumps(sources, 2), 9)
 
 

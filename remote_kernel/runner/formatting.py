@@ -76,7 +76,7 @@ class DisplayFormatter:
         bundle = _attempt(bundler, include=include, exclude=exclude) if bundler else None
         data, metadata = (dict(part or {}) for part in (bundle if type(bundle) is tuple else (bundle, {})))
         for mime, type_formatter in self.formatters.items():
-            if mime not in data and type_formatter.enabled:
+            if mime not in data and type_formatter.enabled and mime in (include or METHODS):
                 shown = _attempt(type_formatter, value)
                 if isinstance(shown, tuple) and len(shown) == 2:
                     shown, metadata[mime] = shown

@@ -13,7 +13,7 @@ Spec: Any = type(sys.__spec__)
 
 # Even where IPython is installed, its `display` would not reach our channel.
 _STAND_INS = (
-    " .core .core.display .core.display_functions .core.getipython .core.interactiveshell .display"
+    " .core .core.display .core.display_functions .core.getipython .core.interactiveshell .core.pylabtools .display"
     " .lib .lib.display .lib.latextools .lib.pretty .terminal .terminal.interactiveshell"
 ).split(" ")
 _callbacks: dict[str, list[Callable[[Any], Any]]] = {}
@@ -103,6 +103,10 @@ def install() -> None:
         "linecache",
         lambda module: module.cache.update({k: (0, None, v, k) for k, v in compiler.lines.items()}),
     )
-    when_imported(
-        "matplotlib", lambda module: module.rcParams.update(backend=f"module://{__package__}.plots")
-    )
+    when_imported("matplotlib", _draw_inline)
+
+
+def _draw_inline(matplotlib: Any) -> None:
+    # The backend turns interactive mode on when it first loads, which may have been in an earlier call.
+    interactive = shell.config.get("interactive", False)
+    matplotlib.rcParams.update(backend=f"module://{__package__}.plots", interactive=interactive)

@@ -41,6 +41,7 @@ class Keeper:
         self.known: dict[Any, str] = {}  # group ids by content and identity, to tell what is unchanged
         self.imported: dict[str, tuple[str, str]] = {}
         self.atoms: dict[int, pickling.Dump] = {}
+        self.lost_identities: dict[str, int] = {}
         self.oversized: dict[bytes, int] = {}
         self.touched: set[str] = set()  # errors raised by placeholders in this cell
         self.described: set[str] = set()  # types whose attributes the client knows
@@ -132,20 +133,16 @@ class Keeper:
                 identities[index] = name
         try:
             # Some values pickle differently once loaded, so changes are judged against a dump made now.
-            self.known[pickling.dump(values, self.raw_limit).digest, tuple(identities)] = group
+            self.known[pickling.dump(values, self.limit).digest, tuple(identities)] = group
         except Exception:
             pass
-
-    @property
-    def raw_limit(self) -> int:
-        return min(self.limit * 32, 96_000_000)
 
     def swap_in(self) -> None:
         for name, value in list(shell.user_ns.items()):
             if type(value) is Placeholder and Placeholder.state(value).loaded:
                 shell.user_ns[name] = Placeholder.state(value).value
 
-    def finish(self, number: int, failure: type | None, save: bool) -> dict[str, Any]:
+    def finish(self, cell: dict[str, Any], failure: type | None, save: bool) -> dict[str, Any]:
         if not failure or not failure.__name__.startswith("Lost"):
             for message in self.touched:  # the cell swallowed the error; it must not pass in silence
                 channel.notice(message)
@@ -153,14 +150,14 @@ class Keeper:
         if not save:
             return {}
         with channel:
-            return Save(self).changes(number)
+            return Save(self, cell["source"]).changes(cell["number"])
 
 
 class Save:
     """One pass over the namespace after a cell."""
 
-    def __init__(self, keeper: Keeper) -> None:
-        self.keeper = keeper
+    def __init__(self, keeper: Keeper, source: str) -> None:
+        self.keeper, self.source = keeper, source
         self.places: dict[str, list[Any]] = {}
         self.lost: dict[str, str] = {}
         self.groups: dict[str, dict[str, Any]] = {}
@@ -236,6 +233,7 @@ class Save:
     def _lose(self, key: int, error: BaseException) -> None:
         why = str(error) if isinstance(error, pickling.TooLarge) else f"it cannot be saved ({error})"
         self.lost.update(dict.fromkeys(self.names[key], why[:300]))
+        self.keeper.lost_identities[self.names[key][0]] = key
 
     def _dump_each(self) -> dict[int, pickling.Dump]:
         keeper, dumps, atoms = self.keeper, {}, {}
@@ -243,10 +241,12 @@ class Save:
         watched = {key for key, v in self.values.items() if type(v) not in (str, bytes, tuple) or len(v) > 20}
         watched |= {key for key, value in self.values.items() if type(value) is tuple and value}
         for key, value in self.values.items():
+            if self._is_still_lost(key):
+                continue
             thrifty = all(map(is_result, self.names[key]))
             try:
                 dump = keeper.atoms.get(key) or pickling.dump(
-                    [value], RESULT_BYTES if thrifty else keeper.raw_limit, watched, thrifty
+                    [value], RESULT_BYTES if thrifty else keeper.limit, watched, thrifty
                 )
                 if dump.size > keeper.limit:
                     self._compress(dump)
@@ -258,6 +258,18 @@ class Save:
                 atoms[key] = dump  # it holds its value, so the id stays its own
         keeper.atoms = atoms
         return dumps
+
+    def _is_still_lost(self, key: int) -> bool:
+        """A resident need not find out after every cell that a value which the cell left alone is too large."""
+        places = {name: self.keeper.places.get(name, "--") for name in self.names[key]}
+        if all(
+            place[0] == LOST and "too large" in place[1] and name not in self.source
+            for name, place in places.items()
+        ):
+            if self.keeper.lost_identities.get(self.names[key][0]) == key:
+                self.places.update(places)
+                return True
+        return False
 
     def _compress(self, dump: pickling.Dump) -> None:
         """Raise if `dump` cannot fit. The answer is remembered: a resident asks after every cell."""
@@ -284,7 +296,7 @@ class Save:
         while keys:
             try:
                 values = [self.values[key] for key in keys]
-                dump = members[keys[0]] if len(keys) == 1 else pickling.dump(values, self.keeper.raw_limit)
+                dump = members[keys[0]] if len(keys) == 1 else pickling.dump(values, self.keeper.limit)
                 identities = tuple(n[0] if n[0][0] == "<" else k for k in keys for n in [self.names[k]])
                 group = self.keeper.known.get((dump.digest, identities))
                 if not group:

@@ -13,7 +13,7 @@ from typing import Any, Callable, Iterable
 from . import compiler, imports, pickling
 from .shell import shell
 
-_RUNNER = f"{__package__}.shell"
+_RUNNER, _FORMATTING = f"{__package__}.shell", f"{__package__}.formatting"
 # Packages that change a library merely by being imported.
 _PLUG_INS = {"matplotlib": ("seaborn", "mpl_toolkits", "scienceplots", "cmocean", "colorcet")}
 _imported: list[str] = []
@@ -106,6 +106,7 @@ ENTRIES: dict[str, tuple[Any, Any]] = {
     _RUNNER: (_read_runner, _apply_runner),
     "random": (lambda m: {"state": m.getstate()}, lambda m, settings: m.setstate(settings["state"])),
     "mpmath": _by_name("prec pretty", lambda m: m.mp),
+    _FORMATTING: _later("formatters"),
     "decimal": _later("decimal"),
     "warnings": _later("warnings"),
     "logging": _later("logging"),
@@ -159,8 +160,8 @@ def is_live(name: str) -> bool:
 
 
 def is_due(name: str) -> bool:
-    # `init_printing` changes how plain lists and numbers show, whether or not a cell uses sympy.
-    if name in ("<sympy>", "<warnings>"):
+    # These change how plain lists and numbers show, or what any code may warn of, unasked.
+    if name[1:-1] in ("sympy", "warnings", _FORMATTING):
         _import_again(name[1:-1])
     return is_live(name)
 

@@ -242,6 +242,7 @@ def _cd(line: str) -> None:
 def _matplotlib(line: str) -> None:
     if line.lower() not in ("", "inline"):
         channel.notice(f"A sandbox has no window or widget for `%matplotlib {line}`; figures show inline.")
+    shell.config["interactive"] = True
     if "matplotlib" in sys.modules:
         sys.modules["matplotlib"].use(f"module://{__package__}.plots")
         sys.modules["matplotlib"].interactive(True)

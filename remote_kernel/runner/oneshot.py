@@ -8,13 +8,20 @@ from . import wire
 from .supervisor import Supervisor
 
 
+def _has_bzip2() -> bool:
+    try:
+        return bool(__import__("_bz2"))
+    except ImportError:
+        return False
+
+
 def main(cargo: bytes) -> None:
     request = wire.open_cargo(cargo)
     supervisor = Supervisor()
     supervisor.begin(request)
     while supervisor.running:
         supervisor.watch()
-    body = supervisor.reply()
+    body = supervisor.reply(bzip2=_has_bzip2())
     supervisor.kill()
     inline = len(body) <= request["inline_bytes"]
     if not inline:

@@ -12,6 +12,7 @@ from typing import Any
 from .wire import compress
 
 ATOMS = (int, float, complex, bool, str, bytes, type(None))
+MAX_RAW_BYTES = 96_000_000
 _SINGLETONS = {"__main__": "__dict__", "builtins": "__dict__", "sys": "path modules argv"}
 
 
@@ -77,7 +78,10 @@ class Dump:
 
     def attempt(self, kind: type[Pickler], watched: Any) -> bool:
         """Pickle the values. False means that a `CarefulPickler` has to do it."""
+        if kind is Pickler and not self.recipes.keys().isdisjoint(map(id, self.values)):
+            return False
         self.chunks: list[bytes] = []
+        self.estimate = 0.0  # of the compressed size
         self.size, self.hash = 0, blake2b(digest_size=12)
         self.shared: dict[int, Any] = {}  # holding each object keeps its id from being reused
         self.alive: list[Any] = []
@@ -93,7 +97,7 @@ class Dump:
                 pickler.dump(value)
                 self.reads.update(words(value) if type(value) is str and len(value) < 200 else ())
         except Exception:
-            if kind is Pickler and self.recipes.keys() & pickler.memo.copy().keys():
+            if kind is Pickler and self.size < 1_000_000 and self.recipes.keys() & pickler.memo.copy().keys():
                 return False
             raise
         memo = pickler.memo.copy()
@@ -111,11 +115,17 @@ class Dump:
     def write(self, chunk: bytes) -> None:
         self.make_room(len(chunk))
         self.size += len(chunk)
+        # Samples tell early that a value is hopeless, before pickling all of it uses up the memory.
+        for start in range(0, len(chunk), 1 << 17) if self.size > self.limit else ():
+            sample = memoryview(chunk)[start : start + (1 << 14)]
+            self.estimate += len(zlib.compress(sample, 1)) / len(sample) * min(1 << 17, len(chunk) - start)
+            if self.estimate > 2 * self.limit:
+                raise TooLarge(self.limit)
         self.hash.update(chunk)
         self.chunks.append(chunk)
 
     def make_room(self, size: int) -> None:
-        if self.size + size > self.limit:
+        if self.size + size > min(self.limit * (1 if self.thrifty else 32), MAX_RAW_BYTES):
             raise TooLarge(self.limit)
 
     def compressed(self, limit: int) -> bytes:
@@ -140,7 +150,7 @@ def _needs_layout(container: Any) -> bool:
 
 
 def dump(values: list[Any], limit: int, watched: Any = (), thrifty: bool = False) -> Dump:
-    """`watched` holds ids of immutable objects whose sharing matters too."""
+    """`limit` is on the compressed size, unless `thrifty`. `watched` holds ids of immutable objects whose sharing matters too."""
     whole: set[int] = set()
     while True:
         result = Dump(values, limit, thrifty, whole)

@@ -34,19 +34,22 @@ def show(*arguments: Any, **keywords: Any) -> None:
         Gcf.destroy_all()
 
 
+def draw(figure: Any, kind: str, **options: Any) -> Any:
+    picture = io.BytesIO()
+    defaults = {"facecolor": figure.get_facecolor(), "edgecolor": figure.get_edgecolor(), "dpi": figure.dpi}
+    figure.canvas.print_figure(picture, format=kind, **{"bbox_inches": "tight", **defaults, **options})
+    return picture.getvalue().decode() if kind == "svg" else picture.getvalue()
+
+
 def render(figure: Any, kind: str) -> Any:
     formats = shell.config.get("figure_formats", ["png"])
-    scale = 2 if kind == "png" and "retina" in formats else 1
-    if (kind not in formats and scale == 1) or not (figure.axes or figure.lines):
+    if not (figure.axes or figure.lines):
         return None
-    picture = io.BytesIO()
-    colours = {"facecolor": figure.get_facecolor(), "edgecolor": figure.get_edgecolor()}
-    figure.canvas.print_figure(picture, format=kind, dpi=figure.dpi * scale, bbox_inches="tight", **colours)
-    data = picture.getvalue()
-    if scale > 1:
-        width, height = (int.from_bytes(data[at : at + 4], "big") // scale for at in (16, 20))
+    if kind == "png" and "retina" in formats:
+        data = draw(figure, kind, dpi=figure.dpi * 2)
+        width, height = (int.from_bytes(data[at : at + 4], "big") // 2 for at in (16, 20))
         return data, {"width": width, "height": height}
-    return data.decode() if kind == "svg" else data
+    return draw(figure, kind) if kind in formats else None
 
 
 def _show_open_figures() -> None:
@@ -54,5 +57,7 @@ def _show_open_figures() -> None:
         show()
 
 
-matplotlib.interactive(shell.config.get("interactive", True))
+if "interactive" not in shell.config:
+    shell.config["interactive"] = True
+    matplotlib.interactive(True)
 shell.events.register("post_execute", _show_open_figures)

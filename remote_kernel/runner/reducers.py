@@ -18,7 +18,12 @@ _owned: dict[str, tuple[int, dict[int, str]]] = {}
 
 def is_importable(value: Any) -> bool:
     module = getattr(value, "__module__", None)
-    found = sys.modules.get(module) if module != "__main__" and isinstance(module, str) else None
+    if module == "__main__" or not isinstance(module, str):
+        return False
+    try:  # a class may give as its home a submodule that loads only on demand
+        found = imports.load(module) if module.partition(".")[0] in sys.modules else None
+    except ImportError:
+        return False
     for part in getattr(value, "__qualname__", "").split("."):
         found = getattr(found, part, None)
     return found is value

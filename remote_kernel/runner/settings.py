@@ -11,6 +11,22 @@ _filters: list[Any] = []
 _printing: list[Any] = []
 
 
+def read_formatters(formatting: Any) -> dict[Any, Any]:
+    """The printers that cells registered. A library registers its own again."""
+    return {
+        (mime, kind): printer
+        for mime, formatter in formatting.formatter.formatters.items()
+        for kind, printer in (*formatter.type_printers.items(), *formatter.deferred_printers.items())
+        if getattr(printer, "__module__", None) == "__main__"
+    }
+
+
+def apply_formatters(formatting: Any, settings: dict[Any, Any]) -> None:
+    for (mime, kind), printer in settings.items():
+        formatter = formatting.formatter.formatters[mime]
+        (formatter.deferred_printers if isinstance(kind, tuple) else formatter.type_printers)[kind] = printer
+
+
 def read_decimal(decimal: Any) -> dict[str, Any]:
     context = decimal.getcontext()
     settings = {name: getattr(context, name) for name in "prec rounding Emin Emax capitals clamp".split()}
@@ -94,10 +110,7 @@ def apply_pandas(pandas: Any, settings: dict[str, Any]) -> None:
 
 
 def read_matplotlib(matplotlib: Any) -> dict[str, Any]:
-    settings = dict(dict.items(matplotlib.rcParams))
-    if f"{__package__}.plots" in sys.modules:  # that backend turns interactive mode on as it loads
-        shell.config["interactive"] = settings["interactive"]
-    return dict(settings, interactive=None)
+    return dict(dict.items(matplotlib.rcParams))
 
 
 def apply_matplotlib(matplotlib: Any, settings: dict[str, Any]) -> None:

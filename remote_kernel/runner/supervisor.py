@@ -229,7 +229,7 @@ class Supervisor:
             and memory < limits["memory"] // 3
         )
 
-    def reply(self, first_event: int = 0) -> bytes:
+    def reply(self, first_event: int = 0, **facts: Any) -> bytes:
         """The events from `first_event` on, and as much of the changed state as fits beside them."""
         self.sealed = len(self.events)
         events = [
@@ -241,7 +241,7 @@ class Supervisor:
         groups = sorted(changes.get("groups", {}).values(), key=lambda group: len(group["blob"] or b""))
         message = {"events": events, "changes": changes, "running": self.running, "alive": bool(self.pid)}
         while True:
-            body = wire.encode(message)
+            body = wire.encode({**message, **facts})
             excess = len(body) - self.limits["reply"]
             if excess <= 0 or not groups:
                 return body

@@ -86,7 +86,7 @@ class Worker:
         for key, value in outer.items():
             os.environ.pop(key, None)
             os.environ.update({} if value is None else {key: value})
-        changes = self.keeper.finish(cell["number"], failure, self.request["save"]) if self.keeper else {}
+        changes = self.keeper.finish(cell, failure, self.request["save"]) if self.keeper else {}
         if self.request["keep"]:
             from . import packages
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from .snapshot import Snapshot, is_result
+from .snapshot import Snapshot
 
 # Ways of reaching a variable without naming it
 _DYNAMIC = frozenset(
@@ -54,6 +54,8 @@ def mentions(source: str) -> Mentions:
                 words.add(_SYNTAX[type(node)])
             elif isinstance(node, ast.Name):
                 (words if isinstance(node.ctx, ast.Store | ast.Del) else used).add(node.id)
+            elif isinstance(node, ast.ExceptHandler):  # its name is deleted when the block ends
+                words.add(node.name or "try")
             elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
                 used.add(node.target.id)
             elif isinstance(node, ast.Attribute):
@@ -70,6 +72,7 @@ def mentions(source: str) -> Mentions:
                     if isinstance(node, ast.Import)
                     else [node.module or ""]
                 )
+                words.update(alias.asname or "import" for alias in node.names)
                 imports.update(module.partition(".")[0] for module in modules)
                 used.update(
                     ["import", *_WORD.findall(" ".join([*modules, *(alias.name for alias in node.names)]))]
@@ -130,7 +133,7 @@ class Reach:
         self.strings += found.strings
         self.follow((found.reads - given) | also)
         if "Out" in self.words:
-            self.follow(set(filter(is_result, self.snapshot.variables)))
+            self.follow(self.snapshot.results)
 
     def follow(self, words: set[str] | frozenset[str]) -> None:
         todo = list(words - self._followed)

@@ -8,11 +8,10 @@ from typing import Any
 
 from ..units import listing, size
 from .reach import Reach
-from .snapshot import Snapshot, is_file, is_result
+from .snapshot import Snapshot, is_file
 
-SPARE_BYTES = 1_000  # of unreached variables, and as much again of files
+SPARE_BYTES = 12_000  # of unreached variables, and as much again of files
 RECENT_NAMES = 100
-_RESULTS = ("_", "__", "___")
 _USES_FILES = re.compile(
     "open|read|load|path|file|dir|glob|walk|stat|exist|import|system|getoutput|magic|connect|shutil|subprocess|run"
     "|from_|memmap|parse|^os$|^to_|save|write",
@@ -81,10 +80,12 @@ def ship(snapshot: Snapshot, reach: Reach, present: set[str], room: int, every_n
         return True
 
     recent = list(islice(reversed(snapshot.variables), RECENT_NAMES))
+    spare = 0 if reach.is_plain else SPARE_BYTES  # a plain cell reaches nothing that it does not name
+    recent = [] if reach.is_plain else recent
     everything = every_name or reach.is_dynamic
     libraries = [name for name in snapshot.libraries if every_name or _may_use(name, reach)]
     names = {*(snapshot.variables if everything else recent), *reach.variables, *libraries, *snapshot.files}
-    names.update(name for name in (*reach.words, *_RESULTS) if name in snapshot.variables)
+    names.update(name for name in (*reach.words, *snapshot.results) if name in snapshot.variables)
     uses_files = bool(snapshot.files) and any(map(_USES_FILES.search, reach.words))
     named = [
         name for name in snapshot.files if name in snapshot.wanted or (uses_files and _is_named(name, reach))
@@ -92,10 +93,10 @@ def ship(snapshot: Snapshot, reach: Reach, present: set[str], room: int, every_n
     for name in sorted([*libraries, *reach.variables, *named]):
         add(name)
 
-    budget = room if reach.is_dynamic else min(room, shipment.bytes + SPARE_BYTES)
+    budget = room if reach.is_dynamic else min(room, shipment.bytes + spare)
     for name in _smallest_first(snapshot, list(snapshot.variables) if reach.is_dynamic else recent):
         add(name, budget)
-    budget = room if uses_files else min(room, shipment.bytes + SPARE_BYTES)
+    budget = room if uses_files else min(room, shipment.bytes + spare)
     held = [name for name in _smallest_first(snapshot, list(snapshot.files)) if not add(name, budget)]
     if not _LISTS_FILES.isdisjoint(reach.words) or (uses_files and not named):
         shipment.held_files = held
@@ -104,11 +105,7 @@ def ship(snapshot: Snapshot, reach: Reach, present: set[str], room: int, every_n
     lost = (
         snapshot.lost
         if everything
-        else [
-            *(n for n in islice(reversed(snapshot.lost), 50) if is_file(n) or is_result(n)),
-            *reach.words,
-            *_RESULTS,
-        ]
+        else [*filter(is_file, islice(reversed(snapshot.lost), 50)), *reach.words, *snapshot.results]
     )
     shipment.lost = {
         name: snapshot.lost[name].message(name) for name in lost if name in snapshot.lost and name[0] != "<"

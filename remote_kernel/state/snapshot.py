@@ -64,6 +64,7 @@ class Snapshot:
         self.members: dict[str, str] = {}  # attribute names by type, for completion
         self.packages: dict[str, str] = {}  # requirements that cells installed
         self.wanted: set[str] = set()  # held back, and then touched after all
+        self.results: set[str] = set()  # `_`, `_7` and the like, kept or lost
         self.bytes = 0
 
     def __bool__(self) -> bool:
@@ -85,6 +86,8 @@ class Snapshot:
                 self.groups[identity] = group
                 self.bytes += len(group.blob)
         touched = set(groups)
+        self.results = {name for name in self.results if name in self.variables or name in self.lost}
+        self.results.update(filter(is_result, places))
         for name, place in places.items():
             old = self.table(name).pop(name, None)
             self.lost.pop(name, None)

@@ -45,7 +45,6 @@ def run(code: str) -> dict[str, Any]:
     shell = InteractiveShell.instance(config=Config(HistoryManager=Config(enabled=False)), colors="nocolor")
     stdout, stderr, results = io.StringIO(), io.StringIO(), []
     with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
-        shell.execution_count = 0
         outcome = shell.run_cell(code)
         failure = outcome.error_in_exec  # so a syntax error counts as a success
         try:

@@ -56,10 +56,6 @@ def round_trip(value):
     return codec.loads(codec.dumps(value, "x"), "x")
 
 
-def canonical(blob):
-    return zlib.decompress(blob)
-
-
 @given(values)
 def test_plain_values_keep_their_type_and_value(value):
     assert repr(round_trip(value)) == repr(value)
@@ -67,9 +63,9 @@ def test_plain_values_keep_their_type_and_value(value):
 
 @pytest.mark.skipif(not shutil.which("python3.8"), reason="needs python3.8")
 def test_plain_values_through_python_3_8():
-    echo = "import codec, sys\nfor line in sys.stdin: print(codec.dumps(codec.loads(bytes.fromhex(line), 'x'), 'x').hex(), flush=True)"
+    echo = "import sys; from runner import codec\nfor line in sys.stdin: print(codec.dumps(codec.loads(bytes.fromhex(line), 'x'), 'x').hex(), flush=True)"
     with subprocess.Popen(
-        ["python3.8", "-B", "-c", echo], cwd=Path(codec.__file__).parent, stdin=-1, stdout=-1, text=True
+        ["python3.8", "-B", "-c", echo], cwd=Path(codec.__file__).parents[1], stdin=-1, stdout=-1, text=True
     ) as old:
 
         @given(values)

@@ -40,6 +40,7 @@ class Load:
     cargo: bytes
     marker: str = ""
     seconds: float = 0
+    has_state: bool = True
 
 
 @dataclass

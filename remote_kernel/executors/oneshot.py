@@ -52,7 +52,7 @@ class OneShot(Executor):
             bundle.modules_for(reach, set(markers) if needs_state else None, moves_values), self.has_bzip2
         )
         cargo = envelope.pack_cargo(shipment.blobs, modules, request)
-        return Load(cells, reach, shipment, cargo, marker, seconds + provider.grace + provider.margin)
+        return Load(cells, reach, shipment, cargo, marker, seconds + provider.grace + provider.margin, needs_state)
 
     def fit(self, cells: list[Cell], isolated: bool = False) -> Load:
         """Pack as many cells as fit, without holding back anything that they would get alone."""
@@ -77,7 +77,7 @@ class OneShot(Executor):
         )
 
     def job(self, load: Load) -> Job:
-        return self.provider.runner_job(load.cargo, load.seconds)
+        return self.provider.runner_job(load.cargo, load.seconds, load.has_state)
 
     def launch(self, cells: list[Cell], purse: Purse) -> None:
         self.flight = None

@@ -1,6 +1,8 @@
 """`sandbox-kernel run`: a script or a notebook from the terminal."""
 
+import json
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -67,28 +69,35 @@ def _read(path: Path) -> str:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
 
 
-def _load_notebook(path: Path) -> Any:
-    import warnings
+def _load_notebook(path: Path, for_writing: bool) -> dict[str, Any]:
+    try:
+        document = json.loads(_read(path))
+        if for_writing or document["nbformat"] != 4:
+            document = _normalized(document)
+        language = document["metadata"].get("kernelspec", {}).get("language", "python").lower()
+        for cell in document["cells"]:
+            cell.update(source="".join(cell["source"]), metadata=dict(cell.get("metadata", {})), cell_type=cell["cell_type"])
+    except UsageError:
+        raise
+    except Exception as error:  # nbformat reports a broken file with many kinds of exception
+        raise UsageError(f"{path} is not a valid notebook: {type(error).__name__}: {error!s:.150}") from None
+    if not language.startswith("python"):
+        raise UsageError(f"{path} is a notebook in {language!r}. Only Python notebooks run; use `%%sandbox --lang` cells.")
+    return document
 
+
+def _normalized(document: Any) -> Any:
+    """Valid in format 4. Importing nbformat can take a second, so only writing and old formats do."""
     import nbformat
 
-    text = _read(path)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            notebook = nbformat.convert(nbformat.reader.reads(text), 4)
-            for cell in notebook.cells:
-                if cell.cell_type == "code":  # what the author saved is not this run's, and may hold script
-                    cell.update(outputs=[], execution_count=None)
-            notebook = nbformat.validator.normalize(notebook)[1]
-            nbformat.validate(notebook)
-    except Exception as error:  # nbformat reports a broken file with many kinds of exception
-        raise UsageError(f"{path} is not a valid notebook: {str(error).splitlines()[0]:.200}") from None
-    notebook.metadata.pop("widgets", None)
-    language = str(notebook.metadata.get("kernelspec", {}).get("language", "python"))
-    if not language.lower().startswith("python"):
-        raise UsageError(
-            f"{path} is a notebook in {language!r}. Only Python notebooks run; use `%%sandbox --lang` cells."
-        )
+    with warnings.catch_warnings(action="ignore"):
+        notebook = nbformat.convert(nbformat.reader.reads(json.dumps(document)), 4)
+        for cell in notebook.cells:
+            if cell.cell_type == "code":  # what the author saved is not this run's, and may hold script
+                cell.update(outputs=[], execution_count=None)
+        notebook.metadata.pop("widgets", None)
+        notebook = nbformat.validator.normalize(notebook)[1]
+        nbformat.validate(notebook)
     return notebook
 
 
@@ -116,13 +125,13 @@ def run(
     if not is_notebook and not language:
         raise UsageError(f"{path.suffix} is not a language that is known by its ending. Name it with --lang.")
     waiting.in_background(warm_up)
-    document = _load_notebook(path) if is_notebook else None
+    document = _load_notebook(path, bool(output)) if is_notebook else None
     cells = (
-        [cell for cell in document.cells if cell.cell_type == "code" and cell.source.strip()]
+        [cell for cell in document["cells"] if cell["cell_type"] == "code" and cell["source"].strip()]
         if document
         else []
     )
-    texts = [cell.source for cell in cells] if document else [_read(path)]
+    texts = [cell["source"] for cell in cells] if document else [_read(path)]
     session = Session(practice or None, str(path.resolve()))
     recorders: list[_Recorder] = []
     try:
@@ -135,7 +144,7 @@ def run(
         )
         session.provider = providers.find(provider or fallback)
         notebook = Notebook(session, path.resolve().parent, allowed)
-        may_fail = ["raises-exception" in cell.metadata.get("tags", ()) for cell in cells] or [False]
+        may_fail = ["raises-exception" in cell["metadata"].get("tags", ()) for cell in cells] or [False]
         with waiting.interrupts_deferred():
             return _run_cells(notebook, texts, may_fail, language, recorders)
     finally:

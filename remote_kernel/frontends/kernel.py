@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .notebook import Notebook
 
 # Run All arrives as a burst. Waiting this long for its next request saves a paid call.
-_BURST_GAP, _BURST_SECONDS = 0.004, 0.25
+_FIRST_GAP, _BURST_GAP, _BURST_SECONDS = 0.004, 0.02, 0.25
 _HISTORY = 1000
 
 
@@ -51,10 +51,12 @@ class SandboxKernel(Kernel):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        self._execute_sleep = 0  # it is for flushing a local stdout
         self._folder = Path.cwd()
         self._preload = Preload()
         self._notebook: Notebook | None = None
         self._queue: dict[str, dict[str, Any]] = {}  # execute requests that have arrived and not yet started
+        self._last_arrival = 0.0
         self._queue_lock = threading.Lock()
         self._history: deque[tuple[int, int, str]] = deque(maxlen=_HISTORY)
         self._is_running_all = False
@@ -88,7 +90,7 @@ class SandboxKernel(Kernel):
             if request["msg_type"] == "execute_request" and not request["header"].get("subshell_id"):
                 content = dict(self.session.unpack(request["content"]))
                 with self._queue_lock:
-                    self._queue[request["msg_id"]] = content
+                    self._queue[request["msg_id"]], self._last_arrival = content, time.monotonic()
         except Exception:  # the base class reports what is wrong with it
             pass
         await super().shell_channel_thread_main(msg)
@@ -100,10 +102,9 @@ class SandboxKernel(Kernel):
         return super().init_metadata(parent)
 
     def _queued_cells(self) -> list[tuple[str, int]]:
-        deadline, seen = time.monotonic() + _BURST_SECONDS, -1
-        while seen != len(self._queue) and time.monotonic() < deadline:
-            seen = len(self._queue)
-            time.sleep(_BURST_GAP * (5 if seen else 1))
+        deadline = time.monotonic() + _BURST_SECONDS
+        while time.monotonic() < min(deadline, self._last_arrival + (_BURST_GAP if self._queue else _FIRST_GAP)):
+            time.sleep(0.001)
         with self._queue_lock:
             codes = [content["code"] for content in self._queue.values() if _is_users_cell(content)]
         return [(code, self.execution_count + offset) for offset, code in enumerate(codes, 1)]
@@ -267,6 +268,8 @@ class SandboxKernelApp(IPKernelApp):
         **kernel_flags,
         "practice": ({"SandboxKernel": {"practice": True}}, "use practice providers"),
     }
+
+    outstream_class = None  # type: ignore[assignment]  # nothing that this process prints belongs in a cell
 
     def load_config_file(self, *arguments: Any, **options: Any) -> None:
         """IPython's config files are Python, and a folder's `.env` can choose where they are looked for."""

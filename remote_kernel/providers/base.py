@@ -55,8 +55,8 @@ class Provider(ABC):
     calls_in_flight = 4
 
     @abstractmethod
-    def runner_job(self, cargo: bytes, seconds: float) -> Job:
-        """The job that starts our runner on `cargo`."""
+    def runner_job(self, cargo: bytes, seconds: float, seeded: bool) -> Job:
+        """The job that starts our runner on `cargo`. If `seeded`, strings must hash as on every other call."""
 
     @abstractmethod
     def request(self, jobs: list[Job], sandbox_id: str = "") -> Call:

@@ -61,9 +61,9 @@ class BlockRun(Provider):
     request_bytes = 44_000
     reply_bytes = 5_000_000  # no limit is published, and more could not be sent back within the default caps
 
-    def runner_job(self, cargo: bytes, seconds: float) -> Job:
+    def runner_job(self, cargo: bytes, seconds: float, seeded: bool) -> Job:
         program = envelope.one_shot_program("__import__('base64').b85decode(sys.stdin.read())")
-        return Job(program, stdin=base64.b85encode(cargo), timeout=seconds)
+        return Job(program, stdin=base64.b85encode(cargo), env={"PYTHONHASHSEED": "0"}, timeout=seconds)
 
     def request(self, jobs: list[Job], sandbox_id: str = "", folder_token: str = "") -> Call:
         (job,) = jobs

@@ -75,9 +75,9 @@ class Clervo(Provider):
     def shared_seconds(self, allowance: float) -> float:
         return max(allowance, SHORT_SECONDS - self.grace - self.margin)
 
-    def runner_job(self, cargo: bytes, seconds: float) -> Job:
+    def runner_job(self, cargo: bytes, seconds: float, seeded: bool) -> Job:
         return RunnerJob(
-            envelope.one_shot_program("sys.stdin.buffer.read()", True), stdin=cargo, timeout=seconds
+            envelope.one_shot_program("sys.stdin.buffer.read()", seeded), stdin=cargo, timeout=seconds
         )
 
     def request(self, jobs: list[Job], sandbox_id: str = "") -> Call:

@@ -82,12 +82,12 @@ class Execbox(Provider):
         matches = [key for key, name in names.items() if wanted in (name, name.partition(" (")[0], str(key))]
         return str(stock if stock in matches else max(matches)) if matches else None
 
-    def runner_job(self, cargo: bytes, seconds: float) -> Job:
+    def runner_job(self, cargo: bytes, seconds: float, seeded: bool) -> Job:
         text, split = (
             base64.b64encode(cargo).decode(),
             SOURCE_CHARACTERS - 1000,
         )  # the source's limit is known
-        program = envelope.one_shot_program(f"binascii.a2b_base64({text[:split]!r}+sys.stdin.read())", True)
+        program = envelope.one_shot_program(f"binascii.a2b_base64({text[:split]!r}+sys.stdin.read())", seeded)
         return RunnerJob(program, str(self.languages["python"]), text[split:], timeout=seconds)
 
     def request(self, jobs: list[Job], sandbox_id: str = "") -> Call:

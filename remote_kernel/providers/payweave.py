@@ -59,7 +59,7 @@ class PayWeave(Provider):
     default_seconds, max_seconds = 40, 53
     request_bytes = reply_bytes = 3_000_000
 
-    def runner_job(self, cargo: bytes, seconds: float) -> Job:
+    def runner_job(self, cargo: bytes, seconds: float, seeded: bool) -> Job:
         program = envelope.one_shot_program(envelope.BASE64_ON_STDIN)
         return RunnerJob(_STARTER.format(program=program, cargo=base64.b64encode(cargo)), timeout=seconds)
 

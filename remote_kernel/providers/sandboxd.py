@@ -38,7 +38,7 @@ class Sandboxd(Provider):
     inline_bytes = 45_000  # no limit on stdout is published
     spill_files, spill_bytes = tuple(f"r{index}" for index in range(20)), FILE_BYTES
 
-    def runner_job(self, cargo: bytes, seconds: float) -> Job:
+    def runner_job(self, cargo: bytes, seconds: float, seeded: bool) -> Job:
         program = envelope.one_shot_program(envelope.BASE64_ON_STDIN)
         return RunnerJob(program, stdin=base64.b64encode(cargo), env={"PYTHONHASHSEED": "0"}, timeout=seconds)
 

@@ -7,18 +7,31 @@ The client decodes replies with this module, so decoding builds only the types i
 
 from __future__ import annotations
 
-import collections
-import datetime
-import decimal
-import json
-import re
+import _json
+import sys
 import zlib
 from typing import Any
+
+from .wire import to_json
 
 MAX_BYTES = 128_000_000
 MAX_VALUES = 2_000_000
 MAX_DEPTH = 100
 SUPPORTED = "numbers, text, bytes, containers, dates, Decimal, numpy arrays, pandas objects and PIL images"
+
+
+class Lazy:
+    """A module that is imported on first use: `re` and `json` alone would double a small job's time."""
+
+    def __init__(self, module: str) -> None:
+        self.module = module
+
+    def __getattr__(self, name: str) -> Any:
+        __import__(self.module)
+        return getattr(sys.modules[self.module], name)
+
+
+collections, datetime, decimal, re = map(Lazy, ("collections", "datetime", "decimal", "re"))
 
 
 class TransferError(ValueError):
@@ -67,19 +80,19 @@ def _pairs(mapping: Any) -> list[Any]:
     return [part for item in mapping.items() for part in item]
 
 
-SPLITTERS: dict[type, Any] = {
-    **dict.fromkeys((list, tuple, set, frozenset), list),
-    **dict.fromkeys((dict, collections.OrderedDict, collections.Counter), _pairs),
-    collections.deque: lambda value: [value.maxlen, *value],
-    int: lambda value: [hex(value)],
-    complex: lambda value: [value.real, value.imag],
-    range: lambda value: [value.start, value.stop, value.step],
-    bytearray: lambda value: [bytes(value)],
-    decimal.Decimal: lambda value: [str(value)],
-    datetime.date: lambda value: [value.year, value.month, value.day],
-    datetime.time: lambda value: _clock(value, None),
-    datetime.datetime: lambda value: [*_clock(value, value), value.year, value.month, value.day],
-    datetime.timedelta: lambda value: [value.days, value.seconds, value.microseconds],
+SPLITTERS: dict[str, Any] = {
+    **dict.fromkeys(("list", "tuple", "set", "frozenset"), list),
+    **dict.fromkeys(("dict", "OrderedDict", "Counter"), _pairs),
+    "deque": lambda value: [value.maxlen, *value],
+    "int": lambda value: [hex(value)],
+    "complex": lambda value: [value.real, value.imag],
+    "range": lambda value: [value.start, value.stop, value.step],
+    "bytearray": lambda value: [bytes(value)],
+    "Decimal": lambda value: [str(value)],
+    "date": lambda value: [value.year, value.month, value.day],
+    "time": lambda value: _clock(value, None),
+    "datetime": lambda value: [*_clock(value, value), value.year, value.month, value.day],
+    "timedelta": lambda value: [value.days, value.seconds, value.microseconds],
 }
 
 
@@ -93,7 +106,7 @@ def _mapping(*parts: Any) -> dict[Any, Any]:
     return dict(zip(_keys(parts[::2]), parts[1::2]))
 
 
-def _datetime(fold: int, place: Any, *fields: int) -> datetime.datetime:
+def _datetime(fold: int, place: Any, *fields: int) -> Any:
     return datetime.datetime(*fields[4:], *fields[:4], tzinfo=zone(place), fold=fold)  # type: ignore[misc,arg-type]
 
 
@@ -117,10 +130,10 @@ BUILDERS: dict[str, Any] = {
     "range": lambda *ends: range(*(exactly(int, end) for end in ends)),
     "bytearray": lambda data: bytearray(exactly(bytes, data)),
     "Decimal": lambda text: decimal.Decimal(exactly(str, text)),
-    "date": datetime.date,
+    "date": lambda *fields: datetime.date(*fields),
     "time": lambda fold, place, *fields: datetime.time(*fields, tzinfo=zone(place), fold=fold),
     "datetime": _datetime,
-    "timedelta": datetime.timedelta,
+    "timedelta": lambda *fields: datetime.timedelta(*fields),
 }
 
 
@@ -141,8 +154,8 @@ def dumps(value: Any, name: str, tags: set[str] | None = None) -> bytes:
         if kind is bytes:
             tail.extend(item)
             return ["bytes", len(item)]
-        if kind in SPLITTERS:
-            tag, parts = kind.__name__, SPLITTERS[kind](item)
+        if kind.__name__ in SPLITTERS and kind.__module__ in ("builtins", "collections", "datetime", "decimal"):
+            tag, parts = kind.__name__, SPLITTERS[kind.__name__](item)
         else:
             from .codec_arrays import split
 
@@ -151,7 +164,7 @@ def dumps(value: Any, name: str, tags: set[str] | None = None) -> bytes:
         return [tag, *[encode(part, depth + 1) for part in parts]]
 
     try:
-        data = json.dumps(encode(value, 0), separators=(",", ":")).encode() + b"\n" + tail
+        data = to_json(encode(value, 0)) + b"\n" + tail
         if len(data) > MAX_BYTES:
             raise Unsupported(f"over {MAX_BYTES:,} bytes")
     except Unsupported as error:
@@ -160,6 +173,15 @@ def dumps(value: Any, name: str, tags: set[str] | None = None) -> bytes:
             f"`{name}` ({kind}) cannot be transferred: it holds {error}. Convert it first; {SUPPORTED} can."
         ) from None
     return zlib.compress(data)
+
+
+class _Parsing:
+    strict, object_hook = True, None
+    parse_int, parse_float, parse_constant = int, float, float
+
+    @staticmethod
+    def object_pairs_hook(pairs: Any) -> None:
+        raise ValueError("a JSON object")
 
 
 def loads(blob: bytes, name: str) -> Any:
@@ -190,7 +212,7 @@ def loads(blob: bytes, name: str) -> Any:
         header = data[:position]
         if len(data) > MAX_BYTES or not stream.eof or _count_values(header) > 2 * MAX_VALUES:
             raise ValueError("it is too large or cut short")
-        return decode(json.loads(header, object_hook=lambda item: exactly(list, item)), 0)
+        return decode(_json.make_scanner(_Parsing)(header.decode(), 0)[0], 0)
     except ImportError as error:
         raise TransferError(
             f"`{name}` needs the package {error.name}, which is not installed here."

@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-import importlib
 import re
 from typing import Any
 
-from .codec import Unsupported, exactly, zone, zone_name, zone_parts
+from .codec import Lazy, Unsupported, exactly, zone, zone_name, zone_parts
 
 _MASKED = r"U?Int(8|16|32|64)|Float(32|64)|boolean"
 
 
-class _Lazy:
-    def __init__(self, module: str) -> None:
-        self.module = module
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(importlib.import_module(self.module), name)
-
-
-np, pd, Image = _Lazy("numpy"), _Lazy("pandas"), _Lazy("PIL.Image")
+np, pd, Image = map(Lazy, ("numpy", "pandas", "PIL.Image"))
 
 
 def split(value: Any) -> list[Any]:

@@ -13,9 +13,9 @@ from typing import Any
 PACKAGE = "_sandbox"
 MAX_HEADER_BYTES = 64_000_000
 
-# `C` is the cargo.
+# `C` is the cargo. Collecting garbage would only slow the start; the worker turns it on again.
 _BOOT = (
-    "import marshal,sys,zlib;M=marshal.loads(C)[1];"
+    "import gc,marshal,sys,zlib;gc.disable();M=marshal.loads(C)[1];"
     "M=marshal.loads((__import__('_bz2').BZ2Decompressor() if M[0]==66 else zlib).decompress(M));"
     f"P=sys.modules[{PACKAGE!r}]=type(sys)({PACKAGE!r});P.__path__=[];P.sources=M;"
     "exec(compile(M['loader'],'<sandbox>','exec'),vars(P));"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from types import ModuleType
 from typing import Any, Callable
 
 from . import compiler
@@ -42,7 +41,7 @@ class _StandIn:
     def create_module(self, spec: Any) -> None:
         return None
 
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: Any) -> None:
         name = module.__name__
         vars(module).update(
             __path__=[],
@@ -63,7 +62,7 @@ class _StandIn:
                 )
             raise AttributeError(attribute)
 
-        module.__getattr__ = look_up  # type: ignore[method-assign,assignment]
+        module.__getattr__ = look_up
 
 
 class _Watched:

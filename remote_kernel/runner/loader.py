@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from types import ModuleType
 from typing import Any
 
 sources: dict[str, str] = globals().get("sources", {})  # the boot line sets it
@@ -19,7 +18,7 @@ class Loader:
     def create_module(self, spec: Any) -> None:
         return None
 
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: Any) -> None:
         source = sources[module.__name__.partition(".")[2]]
         exec(compile(source, FILENAME, "exec"), vars(module))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from . import wire
-from .supervisor import Supervisor
+from .process import fork_worker
 
 
 def _has_bzip2() -> bool:
@@ -16,8 +16,11 @@ def _has_bzip2() -> bool:
 
 
 def main(cargo: bytes) -> None:
-    request = wire.open_cargo(cargo)
-    supervisor = Supervisor()
+    worker = fork_worker()
+    from .supervisor import Supervisor
+
+    request, supervisor = wire.open_cargo(cargo), Supervisor()
+    supervisor.adopt(worker)
     supervisor.begin(request)
     while supervisor.running:
         supervisor.watch()

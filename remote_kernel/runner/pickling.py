@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import _pickle
+import _functools
 import io
 import sys
 import zlib
@@ -10,6 +10,13 @@ from _blake2 import blake2b
 from typing import Any
 
 from .wire import compress
+
+# `_pickle` wants only `partial` of `functools`, whose import would take a seventh of a short cell's time.
+_functools_module = sys.modules.setdefault("functools", _functools)
+import _pickle  # noqa: E402
+
+if _functools_module is _functools:
+    del sys.modules["functools"]
 
 ATOMS = (int, float, complex, bool, str, bytes, type(None))
 MAX_RAW_BYTES = 96_000_000

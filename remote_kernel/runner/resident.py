@@ -6,6 +6,7 @@ number and starts at most once. Its reply is kept until the next run, so a lost 
 
 from __future__ import annotations
 
+import gc
 import os
 import socket
 import time
@@ -13,6 +14,7 @@ import zlib
 from typing import Any
 
 from . import wire
+from .process import fork_worker
 from .supervisor import Supervisor
 
 
@@ -25,11 +27,6 @@ class Resident(Supervisor):
         self.sequence = 0  # of the run in hand
         self.closed_to = 0  # a run up to this number that arrives late is refused
         self.expires = time.monotonic() + 60
-
-    def release(self) -> None:
-        self.listener.close()
-        for caller in self.callers:
-            caller[0].close()
 
     def serve(self) -> None:
         while time.monotonic() < self.expires:
@@ -77,6 +74,8 @@ class Resident(Supervisor):
         self.expires = time.monotonic() + request["lifetime"]
         if request["evict"]:
             _evict(request["evict"])
+        if not self.pid:
+            self.adopt(fork_worker([self.listener, *(caller[0] for caller in self.callers)]))
         self.begin(request)
         return ""
 
@@ -97,4 +96,5 @@ def _evict(folder: str) -> None:
 
 
 def main() -> None:
+    gc.enable()
     Resident().serve()

@@ -10,7 +10,6 @@ import _signal
 import marshal
 import os
 import select
-import sys
 import time
 from typing import Any
 
@@ -35,35 +34,12 @@ class Supervisor:
         self.changes: dict[str, dict[str, Any]] = {}
         self.began = time.monotonic()
         self.output_bytes = 0
-        if not self.pid:
-            self._fork()
         self._start_cell(request)
 
-    def _fork(self) -> None:
-        (orders, self.orders), (self.reports, reports) = os.pipe(), os.pipe()
-        (stdout, stdout_end), (stderr, stderr_end) = os.pipe(), os.pipe()
-        self.pid = os.fork()
-        if not self.pid:
-            try:
-                os.setsid()
-                os.dup2(stdout_end, 1)
-                os.dup2(stderr_end, 2)
-                os.close(self.orders)
-                self.release()
-                from .worker import serve
-
-                serve(orders, reports, (stdout, stderr))
-            except BaseException:
-                sys.__excepthook__(*sys.exc_info())  # type: ignore[arg-type]
-            os._exit(1)
-        for descriptor in (orders, reports, stdout_end, stderr_end):
-            os.close(descriptor)
-        os.set_blocking(self.reports, False)
+    def adopt(self, worker: tuple[int, ...]) -> None:
+        self.pid, self.orders, self.reports, stdout, stderr = worker
         self.pipes = {stdout: "stdout", stderr: "stderr"}
         self.inbox = bytearray()
-
-    def release(self) -> None:
-        """In a new worker: let go of what only the supervisor needs."""
 
     def _start_cell(self, setup: dict[str, Any] | None = None) -> None:
         cell = self.waiting.pop(0)

@@ -22,9 +22,12 @@ def encode(message: Any) -> bytes:
         tail.extend(blob)
         return {"\0": [len(tail) - len(blob), len(tail)]}
 
-    settings: Any = (None, point_to, _json.encode_basestring_ascii, None, ":", ",", False, False, True)
-    header = "".join(_json.make_encoder(*settings)(message, 0))
-    return zlib.compress(header.encode()) + tail
+    return zlib.compress(to_json(message, point_to)) + tail
+
+
+def to_json(value: Any, default: Any = None) -> bytes:
+    settings: Any = (None, default, _json.encode_basestring_ascii, None, ":", ",", False, False, True)
+    return "".join(_json.make_encoder(*settings)(value, 0)).encode()
 
 
 def compress(chunks: Iterable[bytes], limit: int) -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _signal
 import builtins
+import gc
 import marshal
 import os
 import sys
@@ -42,7 +43,8 @@ class Worker:
             channel.interrupt(self.stop)
 
     def set_up(self, request: dict[str, Any]) -> None:
-        if not shell.folder:
+        is_new = not shell.folder
+        if is_new:
             shell.folder = wire.work_folder(request["token"])
             if request.get("wipe", True):
                 wire.remove_tree(shell.folder)
@@ -58,6 +60,8 @@ class Worker:
             self.keeper = self.keeper or Keeper()
             self.keeper.described.update(request.get("described", ()))
             self.keeper.receive(request["state"], request.pop("blobs"), request["limits"]["value"])
+        if is_new:
+            gc.enable()
 
     def run(self, cell: dict[str, Any]) -> None:
         self.stop = channel.deferred = None

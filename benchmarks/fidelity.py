@@ -35,9 +35,7 @@ _VOLATILE = (
     (r"[\d,]+ loops? each", "LOOPS"),
     (r"\r+\n", "\n"),
 )
-LOUD = re.compile(
-    r"Lost(Variable|File)Error|TooLargeError|CapError|UsageError|TimeLimitError|OutOfMemoryError"
-)
+LOUD = re.compile(r"Lost(Variable|File)Error|TooLargeError|CapError|UsageError|TimeLimitError|OutOfMemoryError")
 
 
 def _steady(text):
@@ -60,20 +58,11 @@ def shown(run):
             ordered.append(("stdout", output["text"]))
         elif kind != "error":
             kinds = sorted({"text/html" if mime == "text/markdown" else mime for mime in data})
-            if (
-                "text/latex" in data and "image/png" in data
-            ):  # sympy's picture of a formula needs IPython's TeX tools
+            if "text/latex" in data and "image/png" in data:  # sympy's picture of a formula needs IPython's TeX tools
                 kinds.remove("image/png")
-            picture = (
-                Image.open(io.BytesIO(base64.b64decode(data["image/png"]))).size
-                if "image/png" in kinds
-                else ""
-            )
+            picture = Image.open(io.BytesIO(base64.b64decode(data["image/png"]))).size if "image/png" in kinds else ""
             ordered.append(
-                (
-                    f"{kind} {' '.join(kinds)}",
-                    f"{data.get('text/plain', '')} {data.get('text/latex', '')} {picture}",
-                )
+                (f"{kind} {' '.join(kinds)}", f"{data.get('text/plain', '')} {data.get('text/latex', '')} {picture}")
             )
     ordered += [("stderr", stderr)] * bool(stderr) + [
         ("error", output["ename"]) for output in run.outputs if "ename" in output
@@ -98,9 +87,7 @@ def agrees(cell, ours, stock, stock_again):
 def seeded(cells):
     text = "\n".join(cells)
     modules = (
-        ["random", *["numpy.random"] * bool(re.search("numpy|pandas|sklearn|scipy", text))]
-        if "random" in text
-        else []
+        ["random", *["numpy.random"] * bool(re.search("numpy|pandas|sklearn|scipy", text))] if "random" in text else []
     )
     return ["\n".join(f"import {module} as _r; _r.seed(0); del _r" for module in modules) or "pass", *cells]
 
@@ -131,8 +118,10 @@ class Tally:
     def __str__(self):
         total = self.verdicts.total()
         return (
-            f"{self.verdicts['matched']}/{total} matched ({self.verdicts['matched'] / total:.1%}), {self.verdicts['loud']} loud, "
-            f"{self.verdicts['silent']} silent; {len(self.call_bytes)} paid calls, {sum(self.call_bytes) / 1e6:.1f} MB, "
+            f"{self.verdicts['matched']}/{total} matched ({self.verdicts['matched'] / total:.1%}), "
+            f"{self.verdicts['loud']} loud, "
+            f"{self.verdicts['silent']} silent; {len(self.call_bytes)} paid calls, "
+            f"{sum(self.call_bytes) / 1e6:.1f} MB, "
             f"median {statistics.median(self.call_bytes) / 1e3:.1f} kB"
         )
 
@@ -164,9 +153,7 @@ def compare(name, cells, stock, practice, provider, tally, run_all=False):
 def notebooks(folder):
     for path in sorted(Path(folder).rglob("*.ipynb")):
         cells = [
-            cell.source
-            for cell in nbformat.read(path, 4).cells
-            if cell.cell_type == "code" and cell.source.strip()
+            cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code" and cell.source.strip()
         ]
         yield path.name, seeded(cells)
 
@@ -187,14 +174,10 @@ def main():
                 before = len(tally.differences)
                 compare(name, cells, stock, practice, provider, tally, given.run_all)
                 print(
-                    f"{name}, {provider}: {len(cells) - 1} cells, {len(tally.differences) - before} differ",
-                    flush=True,
+                    f"{name}, {provider}: {len(cells) - 1} cells, {len(tally.differences) - before} differ", flush=True
                 )
                 print(
-                    *tally.differences[before:] if given.verbose else (),
-                    sep="\n",
-                    end="\n" * given.verbose,
-                    flush=True,
+                    *tally.differences[before:] if given.verbose else (), sep="\n", end="\n" * given.verbose, flush=True
                 )
     finally:
         practice.close()

@@ -16,14 +16,7 @@ from remote_kernel.practice.machine import bubblewrap_works
 from remote_kernel.practice.server import Practice
 from remote_kernel.providers import PROVIDERS
 
-STOCK = [
-    sys.executable,
-    "-m",
-    "ipykernel_launcher",
-    "--HistoryManager.enabled=False",
-    "-f",
-    "{connection_file}",
-]
+STOCK = [sys.executable, "-m", "ipykernel_launcher", "--HistoryManager.enabled=False", "-f", "{connection_file}"]
 OURS = [sys.executable, "-P", "-E", "-m", "remote_kernel", "-f", "{connection_file}"]
 
 
@@ -55,15 +48,11 @@ class Run:
     @property
     def outputs(self):
         """The code's own."""
-        return [
-            output for output in self.collector.outputs if "sandbox_kernel" not in output.get("metadata", {})
-        ]
+        return [output for output in self.collector.outputs if "sandbox_kernel" not in output.get("metadata", {})]
 
     def said(self, kind):
         """The product's own lines of one kind, as one text."""
-        lines = [
-            output for output in self.collector.outputs if "sandbox_kernel" in output.get("metadata", {})
-        ]
+        lines = [output for output in self.collector.outputs if "sandbox_kernel" in output.get("metadata", {})]
         return "\n".join(
             line["data"]["text/plain"] for line in lines if line["metadata"]["sandbox_kernel"]["kind"] == kind
         )
@@ -74,11 +63,7 @@ class Run:
 
     @property
     def text(self):
-        results = [
-            output["data"]["text/plain"]
-            for output in self.outputs
-            if output["output_type"] == "execute_result"
-        ]
+        results = [output["data"]["text/plain"] for output in self.outputs if output["output_type"] == "execute_result"]
         return results[-1] if results else None
 
     @property
@@ -91,11 +76,7 @@ class Kernel:
         Path(folder).mkdir(parents=True, exist_ok=True)
         self.manager = KernelManager()
         self.manager._kernel_spec = KernelSpec(argv=argv, language="python")
-        self._launch = {
-            "cwd": str(folder),
-            "env": {**os.environ, **(env or {})},
-            "stderr": open(os.devnull, "w"),
-        }
+        self._launch = {"cwd": str(folder), "env": {**os.environ, **(env or {})}, "stderr": open(os.devnull, "w")}
         started = time.perf_counter()
         self.manager.start_kernel(**self._launch)
         self.client = self.manager.client()
@@ -163,14 +144,7 @@ class Kernel:
             run.reply = content
         elif kind == "status":
             run.is_idle = content["execution_state"] == "idle"
-        elif kind in (
-            "stream",
-            "display_data",
-            "update_display_data",
-            "execute_result",
-            "error",
-            "clear_output",
-        ):
+        elif kind in ("stream", "display_data", "update_display_data", "execute_result", "error", "clear_output"):
             run.collector.add({"output_type": kind, **content})
 
     def run(self, code, answers=None, **options):

@@ -44,24 +44,16 @@ def soak(calls, seed):
             nonces_of[request.body].add(service.authorization(request)["nonce"])
         if chance.random() < 0.02:
             service.markup = chance.choice([0.5, 1, 1.5])
-        return (
-            FAULTS[chance.choice(list(FAULTS))](service, request)
-            if chance.random() < 0.2
-            else service.post(request)
-        )
+        return FAULTS[chance.choice(list(FAULTS))](service, request) if chance.random() < 0.2 else service.post(request)
 
     for provider in set(PROVIDERS):
         practice.misbehave(provider, *[fault] * calls * 5)
     with tempfile.TemporaryDirectory() as home:
-        env = os.environ | rig.environment(
-            practice, home, max_per_session=1000, max_per_day=f"{cap / 1e6:.6f}"
-        )
+        env = os.environ | rig.environment(practice, home, max_per_session=1000, max_per_day=f"{cap / 1e6:.6f}")
         kills = 0
 
         def start(index):
-            return subprocess.Popen(
-                [sys.executable, "-c", PAYER, PROVIDERS[index], f"{index}-{kills}"], env=env
-            )
+            return subprocess.Popen([sys.executable, "-c", PAYER, PROVIDERS[index], f"{index}-{kills}"], env=env)
 
         payers = [start(index) for index in range(4)]
         next_kill = calls // 20
@@ -76,13 +68,7 @@ def soak(calls, seed):
             crashes = sum(payer.returncode != 0 for payer in payers)
             time.sleep(0.5)
             practice.chain.clock_offset = 700  # every open authorization has lapsed
-            spend = [
-                sys.executable,
-                "-c",
-                "from remote_kernel.frontends.cli import main; main()",
-                "spend",
-                "--json",
-            ]
+            spend = [sys.executable, "-c", "from remote_kernel.frontends.cli import main; main()", "spend", "--json"]
             ledger = json.loads(subprocess.run(spend, env=env, capture_output=True, check=True).stdout)
         finally:
             for payer in payers:
@@ -90,9 +76,7 @@ def soak(calls, seed):
             practice.close()
     on_chain = {transfer.nonce: transfer.amount for transfer in practice.chain.transfers.values()}
     sent = {
-        json.loads(base64.b64decode(e.payment))["payload"]["authorization"]["nonce"]
-        for e in practice.log
-        if e.payment
+        json.loads(base64.b64decode(e.payment))["payload"]["authorization"]["nonce"] for e in practice.log if e.payment
     }
     return {
         "calls": len(nonces_of),

@@ -114,10 +114,7 @@ class Bench:
         faster, cheaper = base[0] / ours[0], base[1] / ours[1]
         measured = f"{faster:.1f}x faster ({ours[0]:.2f} s, {base[0]:.1f} s), {cheaper:.0f}x cheaper"
         row(
-            "30 short stateful cells, Run All in a new kernel, 100 ms",
-            measured,
-            "15x, 15x",
-            min(faster, cheaper) >= 15,
+            "30 short stateful cells, Run All in a new kernel, 100 ms", measured, "15x, 15x", min(faster, cheaper) >= 15
         )
 
     def one_cell(self):
@@ -127,18 +124,10 @@ class Bench:
                 (self.measure(lambda: succeed([kernel.run(CELLS[5])])), timed(lambda: self.post(CELLS[5])))
                 for _ in range(31)
             ]
-        ours, base = (
-            statistics.median(pair[0][0] for pair in pairs),
-            statistics.median(pair[1] for pair in pairs),
-        )
+        ours, base = (statistics.median(pair[0][0] for pair in pairs), statistics.median(pair[1] for pair in pairs))
         requests = max(pair[0][2] for pair in pairs)
         measured = f"{requests} request, {base / ours:.2f}x faster ({ours * 1e3:.0f} ms, {base * 1e3:.0f} ms)"
-        row(
-            "One short stateful cell, 100 ms",
-            measured,
-            "1 request, 1.4x",
-            requests == 1 and base / ours >= 1.4,
-        )
+        row("One short stateful cell, 100 ms", measured, "1 request, 1.4x", requests == 1 and base / ours >= 1.4)
 
     def notebook_traffic(self):
         if not self.notebooks:
@@ -150,13 +139,14 @@ class Bench:
             fidelity.compare(name, cells, stock, self.practice, "sandboxd", shared, run_all=True)
             with tempfile.TemporaryDirectory() as folder, rig.Kernel(rig.STOCK, folder) as kernel:
                 sizes = [
-                    int(kernel.run(DILL_SIZE, store_history=False).stdout or 0)
-                    for cell in cells
-                    if kernel.run(cell)
+                    int(kernel.run(DILL_SIZE, store_history=False).stdout or 0) for cell in cells if kernel.run(cell)
                 ]
             dill_bytes += sum(before + after for before, after in itertools.pairwise(sizes))
         count, calls = alone.verdicts.total(), len(shared.call_bytes)
-        measured = f"{count / calls:.1f}x fewer ({calls} calls, {count} cells); {shared.verdicts['matched']} match, against {alone.verdicts['matched']} cell by cell"
+        measured = (
+            f"{count / calls:.1f}x fewer ({calls} calls, {count} cells); {shared.verdicts['matched']} match, "
+            f"against {alone.verdicts['matched']} cell by cell"
+        )
         row(
             "Notebooks, Run All",
             measured,
@@ -164,7 +154,10 @@ class Bench:
             count >= 10 * calls and shared.verdicts["matched"] >= alone.verdicts["matched"],
         )
         total, median = sum(alone.call_bytes), statistics.median(alone.call_bytes)
-        measured = f"{dill_bytes / total:.1f}x fewer bytes ({total / 1e6:.1f} MB, {dill_bytes / 1e6:.0f} MB); median {median / 1e3:.1f} kB a call"
+        measured = (
+            f"{dill_bytes / total:.1f}x fewer bytes ({total / 1e6:.1f} MB, {dill_bytes / 1e6:.0f} MB); median "
+            f"{median / 1e3:.1f} kB a call"
+        )
         return row(
             "Notebooks, cell by cell, against `dill`",
             measured,
@@ -182,20 +175,14 @@ class Bench:
         def post_each():
             for number in range(200):
                 body = {"submissions": [{"language_id": 71, "source_code": f"print({number} ** 2)"}]}
-                self.official.post(
-                    self.practice.url("execbox") + "/batch", json=body, timeout=60
-                ).raise_for_status()
+                self.official.post(self.practice.url("execbox") + "/batch", json=body, timeout=60).raise_for_status()
 
         with self.fresh(0.1), Sandbox("execbox") as sandbox:
             ours, base = self.measure(lambda: sandbox.map("x ** 2", x=range(200))), self.measure(post_each)
-            assert [result.text for result in sandbox.last_results] == [
-                str(number**2) for number in range(200)
-            ]
+            assert [result.text for result in sandbox.last_results] == [str(number**2) for number in range(200)]
         faster, cheaper = base[0] / ours[0], base[1] / ours[1]
         measured = f"{cheaper:.0f}x cheaper, {faster:.1f}x faster ({ours[0]:.1f} s, {base[0]:.0f} s)"
-        row(
-            "200 items through `map` on execbox, 100 ms", measured, "20x, 10x", cheaper >= 20 and faster >= 10
-        )
+        row("200 items through `map` on execbox, 100 ms", measured, "20x, 10x", cheaper >= 20 and faster >= 10)
 
     def start(self):
         stock, ours, loads = [], [], []
@@ -203,18 +190,11 @@ class Bench:
             for _ in range(9):
                 with rig.Kernel(rig.STOCK, folder) as kernel:
                     stock.append(kernel.start_seconds)
-                    loads.append(
-                        timed(lambda kernel=kernel: succeed([kernel.run("%load_ext remote_kernel")]))
-                    )
+                    loads.append(timed(lambda kernel=kernel: succeed([kernel.run("%load_ext remote_kernel")])))
                 with rig.Kernel(rig.OURS, folder) as kernel:
                     ours.append(kernel.start_seconds)
         stock, ours, load = map(statistics.median, (stock, ours, loads))
-        row(
-            "Kernel start",
-            f"{ours / stock:.2f}x stock ({ours:.2f} s, {stock:.2f} s)",
-            "1.1x",
-            ours <= 1.1 * stock,
-        )
+        row("Kernel start", f"{ours / stock:.2f}x stock ({ours:.2f} s, {stock:.2f} s)", "1.1x", ours <= 1.1 * stock)
         row("`%load_ext`", f"{load / stock:.2f} of that start ({load * 1e3:.0f} ms)", "0.2", load < stock / 5)
 
     def long_session(self):
@@ -225,18 +205,17 @@ class Bench:
                     for number in range(count):
                         succeed([kernel.run(f"v{number % 100} = [{number}]; v{number % 100}")])
                 times = [
-                    [
-                        timed(lambda k=kernel: succeed([k.run("v1.append(0); len(v1)")]))
-                        for kernel in (young, old)
-                    ]
+                    [timed(lambda k=kernel: succeed([k.run("v1.append(0); len(v1)")])) for kernel in (young, old)]
                     for _ in range(21)
                 ]
                 memory = [
-                    psutil.Process(kernel.manager.provisioner.pid).memory_info().rss / 1e6
-                    for kernel in (young, old)
+                    psutil.Process(kernel.manager.provisioner.pid).memory_info().rss / 1e6 for kernel in (young, old)
                 ]
             early, late = map(statistics.median, zip(*times, strict=True))
-            measured = f"{late / early:.2f}x cell 10 ({late * 1e3:.0f} ms, {early * 1e3:.0f} ms); {memory[1]:.0f} MB, {memory[0]:.0f} MB"
+            measured = (
+                f"{late / early:.2f}x cell 10 ({late * 1e3:.0f} ms, {early * 1e3:.0f} ms); {memory[1]:.0f} MB, "
+                f"{memory[0]:.0f} MB"
+            )
             row(f"Cell 2,000, with 100 variables, on {provider}", measured, "1.2x", late <= 1.2 * early)
 
     def long_ledger(self):
@@ -245,35 +224,21 @@ class Bench:
             with ledger.transaction():
                 for _ in range(100_000):
                     ledger.record(
-                        {
-                            "nonce": secrets.token_hex(32),
-                            "from": "a",
-                            "to": "b",
-                            "value": "1",
-                            "validBefore": "0",
-                        },
+                        {"nonce": secrets.token_hex(32), "from": "a", "to": "b", "value": "1", "validBefore": "0"},
                         "s",
                         "n",
                         "p",
                     )
-            times = [
-                [timed(lambda k=kernel: succeed([k.run("x = 1")])) for kernel in (empty, full)]
-                for _ in range(21)
-            ]
+            times = [[timed(lambda k=kernel: succeed([k.run("x = 1")])) for kernel in (empty, full)] for _ in range(21)]
         small, large = map(statistics.median, zip(*times, strict=True))
         row(
-            "A ledger of 100,000 rows, all of today",
-            f"{large / small:.2f}x an empty one",
-            "1.2x",
-            large <= 1.2 * small,
+            "A ledger of 100,000 rows, all of today", f"{large / small:.2f}x an empty one", "1.2x", large <= 1.2 * small
         )
 
     def growth(self):
         cells = {
             "output (20,000 lines)": lambda scale: f"for n in range({2_000 * scale}): print(n, 'x' * 50)",
-            "variables (5,000)": lambda scale: (
-                f"globals().update({{f'v{{n}}': [n] for n in range({500 * scale})}})"
-            ),
+            "variables (5,000)": lambda scale: f"globals().update({{f'v{{n}}': [n] for n in range({500 * scale})}})",
             "data (2 MB)": lambda scale: f"import os; data = os.urandom({200_000 * scale})",
         }
         for name, cell in cells.items():
@@ -281,10 +246,8 @@ class Bench:
             for scale in (1, 10):
                 with self.kernel() as kernel:
                     kernel.run("0")
-                    seconds = median_time(lambda k=kernel, code=cell(scale): succeed([k.run(code)]), 3)
-                    figures.append(
-                        (seconds, psutil.Process(kernel.manager.provisioner.pid).memory_info().rss)
-                    )
+                    seconds = median_time(lambda k=kernel, c=cell, s=scale: succeed([k.run(c(s))]), 3)
+                    figures.append((seconds, psutil.Process(kernel.manager.provisioner.pid).memory_info().rss))
             slower, larger = (after / before for before, after in zip(*figures, strict=True))
             row(
                 f"Ten times the {name}",
@@ -295,16 +258,15 @@ class Bench:
 
     def front_ends(self):
         print(
-            "\n| ms, 100 ms round trip | kernel | magic | API | command line, 30 cells, with its start |\n|---|---|---|---|---|"
+            "\n| ms, 100 ms round trip | kernel | magic | API | command line, 30 cells, with its start "
+            "|\n|---|---|---|---|---|"
         )
         for provider in PROVIDERS:
             figures = []
             for magic in (False, True):
                 with self.kernel(0.1, provider, magic) as kernel:
                     kernel.run("%%sandbox\ntotal = 0")
-                    figures.append(
-                        median_time(lambda k=kernel: succeed([k.run(f"%%sandbox\n{CELLS[5]}")]), 7)
-                    )
+                    figures.append(median_time(lambda k=kernel: succeed([k.run(f"%%sandbox\n{CELLS[5]}")]), 7))
             with self.fresh(0.1, provider) as folder, Sandbox() as sandbox:
                 sandbox.run("total = 0")
                 figures.append(median_time(lambda: sandbox.run(CELLS[5]).raise_for_error(), 7))
@@ -320,9 +282,7 @@ class Bench:
                     folder / "n.ipynb",
                 ]
                 figures.append(
-                    median_time(
-                        lambda command=command: subprocess.run(command, check=True, capture_output=True), 3
-                    )
+                    median_time(lambda command=command: subprocess.run(command, check=True, capture_output=True), 3)
                 )
             print(f"| {provider} | {' | '.join(f'{figure * 1e3:.0f}' for figure in figures)} |", flush=True)
 
@@ -331,7 +291,9 @@ def succeed(runs):
     assert all(run.status == "ok" for run in runs), [run.error for run in runs]
 
 
-PARTS = "run_all one_cell notebook_traffic ignored_variable fan_out start long_session long_ledger growth front_ends".split()
+PARTS = (
+    "run_all one_cell notebook_traffic ignored_variable fan_out start long_session long_ledger growth front_ends"
+).split()
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

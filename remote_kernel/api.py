@@ -34,9 +34,7 @@ class Sandbox:
     def __init__(self, provider: str | None = None, *, practice: bool | None = None) -> None:
         with guarded():
             chosen = providers.find(provider) if provider else None
-            self._session = Session(
-                practice, notebook=os.environ.get("JPY_SESSION_NAME") or (sys.argv or [""])[0]
-            )
+            self._session = Session(practice, notebook=os.environ.get("JPY_SESSION_NAME") or (sys.argv or [""])[0])
         self._session.provider = chosen or self._session.provider
         self._files = Files(self._session)
         self._close = weakref.finalize(self, _close, self._session, in_background(warm_up))
@@ -107,9 +105,7 @@ class Sandbox:
         with ambient_console() as console:
             fan_out = FanOut(self._session, console, None)
             self.last_results = fan_out.results
-            cell = Cell(
-                code, _options(outputs, timeout, env, stdin, fresh), 0, *variables.encode(inputs or {})
-            )
+            cell = Cell(code, _options(outputs, timeout, env, stdin, fresh), 0, *variables.encode(inputs or {}))
             fan_out.run_map(cell, lists)
         return fan_out.results
 

@@ -9,7 +9,9 @@ from typing import Any
 from .errors import UsageError
 
 # The runner's `magics` module implements these.
-LINE_MAGICS = "cat cd config cp env ls matplotlib mkdir mv pinfo pinfo2 pip pwd rm set_env time timeit who who_ls".split()
+LINE_MAGICS = (
+    "cat cd config cp env ls matplotlib mkdir mv pinfo pinfo2 pip pwd rm set_env time timeit who who_ls".split()
+)
 CELL_MAGICS = "bash capture file html javascript latex markdown sh svg time timeit writefile".split()
 _PYTHON_BODIES = ("capture", "time", "timeit")
 MAX_SOURCE_CHARACTERS = 10_000_000
@@ -76,9 +78,7 @@ def _parse(source: str) -> ast.Module | None:
 
 def to_python(text: str) -> str:
     """Raises UsageError, so before paying, for a magic that the sandbox does not have."""
-    if re.fullmatch(
-        r"\s*(pip +(install|list|show|freeze)|(ls|cd|cat) +[\w./~])[^\n=(]*\s*", text
-    ) and not _parse(text):
+    if re.fullmatch(r"\s*(pip +(install|list|show|freeze)|(ls|cd|cat) +[\w./~])[^\n=(]*\s*", text) and not _parse(text):
         text = "%" + text.strip()  # IPython's automagic
     if "%" not in text and "!" not in text.replace("!=", "") and "?" not in text and _parse(text):
         return text
@@ -90,7 +90,7 @@ def to_python(text: str) -> str:
     for node in ast.walk(tree) if tree else ():
         method = getattr(getattr(node, "func", None), "attr", "")
         if isinstance(node, ast.Call) and method in ("run_line_magic", "run_cell_magic"):
-            name, *rest = (getattr(argument, "value", None) for argument in node.args or [None])
+            name, *rest = [getattr(argument, "value", None) for argument in node.args] or [None]
             _check_magic(name, method == "run_cell_magic")
             if name in _PYTHON_BODIES and len(rest) == 2 and source.count("\n") == 1:
                 return f"get_ipython().run_cell_magic({name!r}, {rest[0]!r}, {to_python(str(rest[1]))!r})\n"

@@ -43,9 +43,7 @@ class Task:
 class FanOut:
     """`results` is filled in as calls return, so whatever stops the run keeps what was paid for."""
 
-    def __init__(
-        self, session: Session, console: Console, provider: str | None, shows_outputs: bool = False
-    ) -> None:
+    def __init__(self, session: Session, console: Console, provider: str | None, shows_outputs: bool = False) -> None:
         self.session, self.console, self.shows_outputs = session, console, shows_outputs
         self.home = session.executor(provider)
         self.executor: Executor = self.home.fresh()
@@ -97,9 +95,7 @@ class FanOut:
             cells = []
             for row in zip(*columns.values(), strict=True):
                 blobs, modules = variables.encode(dict(zip(columns, row, strict=True)))
-                cells.append(
-                    replace(cell, inputs=cell.inputs | blobs, input_modules=cell.input_modules | modules)
-                )
+                cells.append(replace(cell, inputs=cell.inputs | blobs, input_modules=cell.input_modules | modules))
             if cells:  # refuse before paying if the largest cannot fit
                 packer.fit([max(cells, key=lambda item: sum(map(len, item.inputs.values())))], isolated=True)
             self._run([self._map_task(packer, item) for item in cells], purse)
@@ -132,7 +128,7 @@ class FanOut:
             return
         provider, account = self.executor.provider, self.session.account
         step = provider.jobs_per_call
-        queue = deque(tasks[at : at + step] for at in range(0, len(tasks), step))
+        queue: deque[Sequence[Task]] = deque(tasks[at : at + step] for at in range(0, len(tasks), step))
         sample = provider.request([task.make() for task in queue[0]])
         if sample.terms is None:  # each request has a price of its own
             price = sum(provider.request([task.make() for task in batch]).list_price for batch in queue)
@@ -176,11 +172,7 @@ class FanOut:
                         RemoteError("UnknownOutcomeError", "The reply was not waited for."), "unknown"
                     )
                 flying[waiting.in_background(lambda batch=batch: self._send(batch, purse))] = batch  # type: ignore[misc]
-            state = (
-                "finishing what is paid for; interrupt again to abandon it"
-                if interrupt
-                else dollars(purse.total)
-            )
+            state = "finishing what is paid for; interrupt again to abandon it" if interrupt else dollars(purse.total)
             self.console.activity = f"{self.executor.provider.name} · {bar(done, total)} · {state}"
             self.console.tick()
             for future in wait(flying, waiting.TICK, FIRST_COMPLETED).done:
@@ -211,9 +203,7 @@ class FanOut:
     def _send(self, batch: Sequence[Task], purse: Purse) -> list[Completed]:
         return self.executor.submit([task.make() for task in batch], purse)
 
-    def _split(
-        self, batch: Sequence[Task], error: SandboxError, queue: deque[Sequence[Task]], purse: Purse
-    ) -> bool:
+    def _split(self, batch: Sequence[Task], error: SandboxError, queue: deque[Sequence[Task]], purse: Purse) -> bool:
         """Halve a batch that failed because of one job's output, or its size, until that job is alone."""
         status = error.status if isinstance(error, ProviderError) else 0
         not_text = status in (400, 422, 500) and is_encoding_failure(getattr(error, "body", ""))

@@ -30,9 +30,7 @@ class _Finder:
 
 
 def _is_trusted(entry: str) -> bool:
-    return os.path.isabs(entry) and (
-        os.path.normpath(entry) not in _working_directories or entry.endswith("-packages")
-    )
+    return os.path.isabs(entry) and (os.path.normpath(entry) not in _working_directories or entry.endswith("-packages"))
 
 
 _finder = _Finder()

@@ -60,9 +60,7 @@ class Outcome:
                 self.executor.snapshot.wanted.add(event.name)
             case report.Installed():
                 merged = self.executor.snapshot.packages | event.packages
-                self.executor.snapshot.packages = {
-                    name: pin for name, pin in list(merged.items())[:2000] if pin
-                }
+                self.executor.snapshot.packages = {name: pin for name, pin in list(merged.items())[:2000] if pin}
             case report.Values():
                 self._receive(event.blobs)
             case report.End():
@@ -76,6 +74,7 @@ class Outcome:
 
     def _end(self, end: report.End) -> None:
         provider = self.executor.provider
+        self.result.seconds = end.seconds
         if end.cut:
             self._notice(
                 f"The output was cut: {size(int(end.cut))} more did not fit in {provider.name}'s reply. "
@@ -84,11 +83,7 @@ class Outcome:
         if end.status == "ok":
             self._show(error_output(self._failure) if self._failure else None)
         elif end.stopped == "timeout":
-            kept = (
-                "Its changes to variables do not count."
-                if end.status == "died"
-                else "What it had assigned is kept."
-            )
+            kept = "Its changes to variables do not count." if end.status == "died" else "What it had assigned is kept."
             lines = self._failure.traceback[:-1] if self._failure else []
             self._fail("TimeLimitError", f"{self._time_limit(end)} {kept}", lines)
         elif end.status == "died":
@@ -105,12 +100,11 @@ class Outcome:
     def _time_limit(self, end: report.End) -> str:
         provider = self.executor.provider
         cpu = f" (CPU time counts {1 / provider.cpu_share:.0f}x here)" if provider.cpu_share < 1 else ""
-        most = (
-            ""
-            if provider.name == "blockrun"
-            else f", up to {duration(provider.max_seconds)}, or use blockrun"
+        most = "" if provider.name == "blockrun" else f", up to {duration(provider.max_seconds)}, or use blockrun"
+        return (
+            f"The cell was stopped after {duration(end.seconds)}, at its time limit{cpu}. Give it more with "
+            f"`%%sandbox --timeout`{most}."
         )
-        return f"The cell was stopped after {duration(end.seconds)}, at its time limit{cpu}. Give it more with `%%sandbox --timeout`{most}."
 
     def _died(self, code: int) -> None:
         consequence = "Its changes to variables do not count; earlier ones are kept."
@@ -133,9 +127,7 @@ class Outcome:
         missing = re.match(r"No module named '(\w+)", error.value) if error else None
         if missing and missing[1] != "IPython":
             module = missing[1]
-            having = [
-                p.name for p in PROVIDERS.values() if module in p.packages.split(", ") and p is not provider
-            ]
+            having = [p.name for p in PROVIDERS.values() if module in p.packages.split(", ") and p is not provider]
             self._notice(
                 f"{provider.name} does not have {module}. "
                 + (f"{' and '.join(having)} has it. " if having else "")
@@ -155,8 +147,6 @@ class Outcome:
         self.result.exit_code = done.exit_code
         if done.error:
             error = safe_error(
-                done.error.name,
-                done.error.value,
-                "\n".join(line.rstrip("\n") for line in done.error.traceback),
+                done.error.name, done.error.value, "\n".join(line.rstrip("\n") for line in done.error.traceback)
             )
             self.result.fail(error, "failed" if done.ran else "not run")

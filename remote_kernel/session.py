@@ -46,9 +46,7 @@ class Session:
     def executor(self, name: str | None = None) -> Executor:
         provider = providers.find(name) if name else self.provider
         if provider.name not in self._executors:
-            self._executors[provider.name] = (
-                Resident(provider) if isinstance(provider, BlockRun) else OneShot(provider)
-            )
+            self._executors[provider.name] = Resident(provider) if isinstance(provider, BlockRun) else OneShot(provider)
         return self._executors[provider.name]
 
     @contextmanager
@@ -104,11 +102,7 @@ class Session:
         return self.executor(cell.options.provider).holds_result(cell)
 
     def run(
-        self,
-        cell: Cell,
-        console: Console,
-        ahead: Sequence[Cell] = (),
-        hint: Callable[[str], str] | None = None,
+        self, cell: Cell, console: Console, ahead: Sequence[Cell] = (), hint: Callable[[str], str] | None = None
     ) -> Result:
         """Cells `ahead` are certain to be run next, and may share this one's call. `hint` may explain an error."""
         home = self.executor(cell.options.provider)
@@ -131,6 +125,7 @@ class Session:
                 result = outcome.result
                 purse.notice(hint(result.error.value) if hint and result.error else "")
                 purse.notices[:] = result.notices = [*purse.notices, *result.notices]
+                console.started -= result.seconds if purse.shared and not purse.total else 0  # it ran earlier
                 result.cost, result.seconds = as_decimal(purse.total), time.monotonic() - console.started
         return result
 
@@ -144,15 +139,14 @@ class Session:
         if cell.options.args or cell.options.compiler_options:
             raise UsageError("--args and --compiler-options are for --raw and for other languages.")
         executor.allowance(cell)
-        installs = (
-            r"get_ipython\(\)\.(run_line_magic\('pip', |system\(['\"](python3? -m )?pip3? )['\"]?install"
-        )
+        installs = r"get_ipython\(\)\.(run_line_magic\('pip', |system\(['\"](python3? -m )?pip3? )['\"]?install"
         if not isinstance(executor, Resident) and re.search(installs, cell.source):
             if provider.network is False:
-                raise UsageError(
-                    f"{provider.name} has no network, so pip cannot install. `%sandbox use blockrun` can."
-                )
-            return f"{provider.name} may have no network, and forgets an install after this cell. On blockrun it works and lasts."
+                raise UsageError(f"{provider.name} has no network, so pip cannot install. `%sandbox use blockrun` can.")
+            return (
+                f"{provider.name} may have no network, and forgets an install after this cell. On blockrun it "
+                "works and lasts."
+            )
         return ""
 
     def _sharing(self, first: Cell, ahead: Sequence[Cell], executor: Executor) -> list[Cell]:
@@ -187,16 +181,12 @@ class Session:
             raise UsageError(f"{provider.name} does not run {job.lang!r}. {advice}")
         most = provider.max_seconds + provider.grace + provider.margin
         if (job.timeout or 0) > most:
-            raise UsageError(
-                f"{provider.name} allows a program {duration(most)} at most. Give a shorter --timeout."
-            )
+            raise UsageError(f"{provider.name} allows a program {duration(most)} at most. Give a shorter --timeout.")
         return replace(job, lang=found)
 
     def _run_raw(self, cell: Cell, executor: Executor, outcome: Outcome, purse: Purse) -> None:
         if cell.inputs or cell.options.outputs:
-            raise UsageError(
-                "-i and -o work only with Python, and not with --raw. Use --stdin and the output."
-            )
+            raise UsageError("-i and -o work only with Python, and not with --raw. Use --stdin and the output.")
         job = self.job_for(as_job(cell.text, cell.options), executor, purse.console)
         call = executor.provider.request([job])
         for event in executor.send_files(purse):
@@ -214,9 +204,7 @@ class Session:
         """Make `name` the default provider and move the state there. Returns what to tell the user."""
         old, new = self.executor(), self.executor(name)
         if (gpu or lifetime) and not isinstance(new, Resident):
-            raise UsageError(
-                "--gpu and --lifetime are for blockrun: %sandbox use blockrun --gpu T4 --lifetime 20m"
-            )
+            raise UsageError("--gpu and --lifetime are for blockrun: %sandbox use blockrun --gpu T4 --lifetime 20m")
         with self.spending(new, console, receipt=False) as purse:
             if isinstance(new, Resident):
                 new.choose_machine(gpu, lifetime, purse)
@@ -244,13 +232,7 @@ class Session:
 
 def as_job(source: str, options: Options) -> Job:
     return Job(
-        source,
-        options.lang,
-        options.stdin,
-        options.args,
-        options.compiler_options,
-        options.env,
-        options.timeout,
+        source, options.lang, options.stdin, options.args, options.compiler_options, options.env, options.timeout
     )
 
 

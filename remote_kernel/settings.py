@@ -129,9 +129,7 @@ TRAITS = Settings.class_traits(config=True)
 
 def find_home() -> Path:
     chosen = os.environ.get(f"{PREFIX}HOME", "").strip()
-    return (
-        Path(chosen or platformdirs.user_data_dir("sandbox-kernel", appauthor=False)).expanduser().resolve()
-    )
+    return Path(chosen or platformdirs.user_data_dir("sandbox-kernel", appauthor=False)).expanduser().resolve()
 
 
 def _name(key: str) -> str:
@@ -162,9 +160,7 @@ def _read_config(path: Path) -> tuple[str, dict[str, Any]]:
         ) from None
     versions = [entries.pop(key) for key in list(entries) if key.lower() == "version"]
     if versions and str(versions[0]) != str(FORMAT_VERSION):
-        raise UsageError(
-            f"{path} is in format {versions[0]}, from a newer sandbox-kernel. Upgrade to use it."
-        )
+        raise UsageError(f"{path} is in format {versions[0]}, from a newer sandbox-kernel. Upgrade to use it.")
     return text, entries
 
 

@@ -31,11 +31,7 @@ class Files:
     touch nothing hidden, replace nothing, and move only with the user's yes or by being `allowed`."""
 
     def __init__(
-        self,
-        session: Session,
-        folder: Path | None = None,
-        guarded: bool = False,
-        allowed: Iterable[Path] = (),
+        self, session: Session, folder: Path | None = None, guarded: bool = False, allowed: Iterable[Path] = ()
     ) -> None:
         self.session, self._folder, self.guarded = session, folder, guarded
         self.allowed = [path.resolve() for path in allowed]
@@ -62,7 +58,8 @@ class Files:
             names = listing([repr(self._remote_name(path)) for path in unapproved], 40)
             if not console.ask(question.format(names)):
                 raise RefusedError(
-                    f"Moving {names} needs your yes. Answer y at the prompt, or with `sandbox-kernel run` give --allow-file PATH."
+                    f"Moving {names} needs your yes. Answer y at the prompt, or with `sandbox-kernel run` "
+                    "give --allow-file PATH."
                 )
 
     # Uploads
@@ -82,9 +79,7 @@ class Files:
         else:
             matches = [
                 self.folder / match
-                for match in sorted(
-                    glob.glob(os.path.expanduser(pattern), root_dir=self.folder, recursive=True)
-                )
+                for match in sorted(glob.glob(os.path.expanduser(pattern), root_dir=self.folder, recursive=True))
             ]
         if not matches:
             raise UsageError(f"Nothing matches {pattern!r} in {self.folder}. Quote a name that has spaces.")
@@ -98,7 +93,8 @@ class Files:
                 yield path, path.relative_to(base).as_posix()
 
     def upload(self, patterns: Iterable[str], console: Console, provider: str | None = None) -> str:
-        executor, files = self.session.executor(provider), {}
+        executor = self.session.executor(provider)
+        files: dict[str, Path] = {}
         with self.session.spending(executor, console, receipt=False) as purse:
             for pattern in patterns:
                 for path, name in self._expand(pattern):
@@ -153,9 +149,7 @@ class Files:
         found, snapshot = mentions(cell.source), self.session.executor(cell.options.provider).snapshot
         if "writefile" in found.words:
             return {}
-        words = (
-            [word for text in found.strings for word in text.split()] if "get_ipython" in found.words else []
-        )
+        words = [word for text in found.strings for word in text.split()] if "get_ipython" in found.words else []
         files = {}
         for text in dict.fromkeys([*found.strings, *words, *(f"{module}.py" for module in found.imports)]):
             if 0 < len(text) < 250 and text.isprintable() and os.path.isfile(path := self.folder / text):
@@ -174,7 +168,10 @@ class Files:
     def offer(self, cell: Cell, console: Console) -> None:
         executor = self.session.executor(cell.options.provider)
         for name, path in self.would_offer(cell, console).items():
-            question = f"This cell names {name!r} ({size(path.stat().st_size)}), which is here but not in the sandbox. Send it to {executor.provider.name}?"
+            question = (
+                f"This cell names {name!r} ({size(path.stat().st_size)}), which is here but not in the sandbox. "
+                f"Send it to {executor.provider.name}?"
+            )
             if self._is_allowed(path) or console.ask(question):
                 self._stage({name: path}, executor)
             else:
@@ -187,30 +184,22 @@ class Files:
     ) -> str:
         executor = self.session.executor(provider)
         if force and self.guarded:
-            raise RefusedError(
-                "--force is refused here, where a notebook may replace no file. Move the old file away."
-            )
+            raise RefusedError("--force is refused here, where a notebook may replace no file. Move the old file away.")
         with self.session.spending(executor, console, receipt=False) as purse:
             list(executor.settle(purse))
             list(executor.collect_files(purse))
             snapshot = executor.snapshot
             targets = {
-                name: self._target(name[2:], force)
-                for pattern in patterns
-                for name in _matching(snapshot, pattern)
+                name: self._target(name[2:], force) for pattern in patterns for name in _matching(snapshot, pattern)
             }
             if len({os.path.normcase(path) for path in targets.values()}) < len(targets):
-                raise UsageError(
-                    "Two of those files would have the same name here. Download them one at a time."
-                )
+                raise UsageError("Two of those files would have the same name here. Download them one at a time.")
             groups = {name: snapshot.groups[snapshot.files[name][0]] for name in targets}
             total = sum(group.size for group in groups.values())
             if total > MAX_DOWNLOAD_BYTES:
                 raise TooLargeError(f"That is {size(total)}. Download a part at a time.")
             self._confirm(
-                list(targets.values()),
-                f"Save {{}} ({size(total)}) from the sandbox beside the notebook?",
-                console,
+                list(targets.values()), f"Save {{}} ({size(total)}) from the sandbox beside the notebook?", console
             )
             for name, path in targets.items():
                 try:
@@ -232,19 +221,11 @@ class Files:
             or not path.resolve().is_relative_to(self.folder)
             or path.resolve().is_relative_to(self.session.account.settings.home)
         ):
-            raise RefusedError(
-                f"{excerpt(name)} would be written outside {self.folder}, so nothing was downloaded."
-            )
+            raise RefusedError(f"{excerpt(name)} would be written outside {self.folder}, so nothing was downloaded.")
         if self.guarded and not self._is_open(path):
-            raise RefusedError(
-                f"{excerpt(name)} is a hidden path. Give the file an ordinary name in the sandbox."
-            )
+            raise RefusedError(f"{excerpt(name)} is a hidden path. Give the file an ordinary name in the sandbox.")
         if os.path.lexists(path) and not force:
-            way_out = (
-                "Move it away, or rename the sandbox's file."
-                if self.guarded
-                else "Add --force to replace it."
-            )
+            way_out = "Move it away, or rename the sandbox's file." if self.guarded else "Add --force to replace it."
             raise RefusedError(f"{excerpt(name)} already exists here, so nothing was downloaded. {way_out}")
         return path
 
@@ -275,7 +256,5 @@ def _matching(snapshot: Snapshot, pattern: str) -> list[str]:
     names = [name for name in snapshot.files if matches(name) and snapshot.group(name)]
     if not names:
         there = listing([excerpt(name[2:], 60) for name in snapshot.files]) or "nothing"
-        raise UsageError(
-            f"Nothing matches {pattern!r} in the sandbox's working directory, which holds {there}."
-        )
+        raise UsageError(f"Nothing matches {pattern!r} in the sandbox's working directory, which holds {there}.")
     return [f"./{pattern}"] if f"./{pattern}" in names else names

@@ -33,7 +33,7 @@ def parse_seconds(text: object) -> float:
 
 def duration(seconds: float) -> str:
     if seconds < 120:
-        return f"{round(seconds, 2 if seconds < 1 else 1):g} s"
+        return f"{max(0.01, round(seconds, 2 if seconds < 1 else 1)):g} s"
     return f"{seconds // 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 

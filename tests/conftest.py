@@ -77,9 +77,7 @@ def kernel(practice):
 
     def start(provider="sandboxd", magic=False, **env):
         started.append(
-            rig.Kernel(
-                rig.STOCK if magic else rig.OURS, os.getcwd(), {"SANDBOX_KERNEL_PROVIDER": provider, **env}
-            )
+            rig.Kernel(rig.STOCK if magic else rig.OURS, os.getcwd(), {"SANDBOX_KERNEL_PROVIDER": provider, **env})
         )
         if magic:
             assert started[-1].run("%load_ext remote_kernel").status == "ok"

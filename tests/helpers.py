@@ -16,10 +16,7 @@ def paid(practice):
 
 
 def authorizations(practice):
-    return [
-        json.loads(base64.b64decode(exchange.payment))["payload"]["authorization"]
-        for exchange in paid(practice)
-    ]
+    return [json.loads(base64.b64decode(exchange.payment))["payload"]["authorization"] for exchange in paid(practice)]
 
 
 def charged(practice):
@@ -35,13 +32,7 @@ def value(sandbox, *cells):
 
 
 def cli(*arguments, stdin="", **options):
-    command = [
-        sys.executable,
-        "-P",
-        "-c",
-        "from remote_kernel.frontends.cli import main; main()",
-        *map(str, arguments),
-    ]
+    command = [sys.executable, "-P", "-c", "from remote_kernel.frontends.cli import main; main()", *map(str, arguments)]
     return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=240, **options)
 
 
@@ -56,9 +47,7 @@ def forged(message):
     """A fault that makes Sandboxd answer with a well-framed report of the sandbox's own choosing."""
 
     def fault(service, request):
-        cargo = base64.b64decode(
-            "".join(text for name, text in request.json()["files"].items() if name != "main.py")
-        )
+        cargo = base64.b64decode("".join(text for name, text in request.json()["files"].items() if name != "main.py"))
         stdout = wire.frame(wire.encode(message), wire.open_cargo(cargo)["marker"]).decode()
         transfer = service.chain.settle(service.authorization(request))
         return Reply(200, {"exitCode": 0, "stdout": stdout}, service.receipt(transfer.transaction))

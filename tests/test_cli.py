@@ -22,8 +22,7 @@ ROOT = Path(__file__).parents[1]
 def notebook(*cells, name="in.ipynb"):
     nbformat.write(
         nbformat.v4.new_notebook(
-            cells=[nbformat.v4.new_code_cell(cell) for cell in cells],
-            metadata={"language_info": {"name": "python"}},
+            cells=[nbformat.v4.new_code_cell(cell) for cell in cells], metadata={"language_info": {"name": "python"}}
         ),
         name,
     )
@@ -86,16 +85,13 @@ def test_files_as_people_save_them(practice):
 def test_bad_files_name_the_cause_before_paying(practice, name, content, arguments, cause):
     Path(name).write_bytes(content)
     done = cli("run", name, *arguments)
-    assert (
-        done.returncode == 1 and cause in done.stderr and "Traceback" not in done.stderr and not practice.log
-    )
+    assert done.returncode == 1 and cause in done.stderr and "Traceback" not in done.stderr and not practice.log
 
 
 def test_a_file_moves_only_if_allowed(practice):
     Path("in.txt").write_text("data")
     name = notebook(
-        "%sandbox upload in.txt",
-        "open('out.txt', 'w').write(open('in.txt').read())\n%sandbox download out.txt",
+        "%sandbox upload in.txt", "open('out.txt', 'w').write(open('in.txt').read())\n%sandbox download out.txt"
     )
     assert "--allow-file" in cli("run", name, stdin="y\n").stderr
     assert cli("run", name, "--allow-file", "in.txt").returncode == 1 and not Path("out.txt").exists()
@@ -133,16 +129,8 @@ def test_batch_runners(practice, runner):
 @pytest.mark.parametrize("program", ["ipython", "console"])
 def test_terminals(practice, program):
     cli("install")
-    arguments = (
-        ["IPython", "--ext=remote_kernel"]
-        if program == "ipython"
-        else ["jupyter_console", "--kernel=sandbox"]
-    )
-    env = os.environ | {
-        "TERM": "xterm",
-        "PROMPT_TOOLKIT_NO_CPR": "1",
-        "SANDBOX_KERNEL_MAX_PER_SESSION": "0.004",
-    }
+    arguments = ["IPython", "--ext=remote_kernel"] if program == "ipython" else ["jupyter_console", "--kernel=sandbox"]
+    env = os.environ | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1", "SANDBOX_KERNEL_MAX_PER_SESSION": "0.004"}
     with pexpect.spawn(
         sys.executable, ["-m", *arguments], env=env, encoding="utf-8", timeout=60, dimensions=(40, 200)
     ) as terminal:
@@ -154,14 +142,7 @@ def test_terminals(practice, program):
             for pattern in expected:
                 terminal.expect(pattern)
 
-        run(
-            1,
-            "x = 6; print('a' + 'b'); x * 707",
-            "ab",
-            r"Out\[",
-            "4242",
-            r"sandboxd · .*\$0\.002 · session \$0\.002",
-        )
+        run(1, "x = 6; print('a' + 'b'); x * 707", "ab", r"Out\[", "4242", r"sandboxd · .*\$0\.002 · session \$0\.002")
         run(2, "x / 0", "division by zero")
         run(3, "x * 111", r"Pay \$0.002 anyway")
         terminal.send("y\r")
@@ -209,13 +190,8 @@ def test_the_languages_notebook(rehearsal):
 
 
 def test_the_strangers_notebook_is_rehearsed_for_free(rehearsal, practice):
-    done = cli(
-        "run", ROOT / "notebooks" / "a-strangers-notebook.ipynb", "--practice", "--output", "executed.ipynb"
-    )
-    assert (
-        done.stdout.startswith("Files in view: []\nKeys in view: []\n2 3 5")
-        and "would cost $0.013" in done.stderr
-    )
+    done = cli("run", ROOT / "notebooks" / "a-strangers-notebook.ipynb", "--practice", "--output", "executed.ipynb")
+    assert done.stdout.startswith("Files in view: []\nKeys in view: []\n2 3 5") and "would cost $0.013" in done.stderr
     assert not practice.log and len(read("executed.ipynb")) == 3
 
 
@@ -239,6 +215,4 @@ def test_the_magics_complete_in_an_ordinary_kernel(kernel):
         "%%sandbox\nremote_": "remote_name",
     }.items():
         reply = ours.client.complete(code, reply=True, timeout=60)["content"]
-        assert any((code[: reply["cursor_start"]] + found).endswith(match) for found in reply["matches"]), (
-            reply
-        )
+        assert any((code[: reply["cursor_start"]] + found).endswith(match) for found in reply["matches"]), reply

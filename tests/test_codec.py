@@ -78,9 +78,7 @@ def test_plain_values_through_python_3_8():
 
 @given(
     arrays.arrays(
-        arrays.scalar_dtypes()
-        | arrays.unicode_string_dtypes()
-        | st.just(np.dtype([("a", "<i4"), ("b", "<f8", (2,))])),
+        arrays.scalar_dtypes() | arrays.unicode_string_dtypes() | st.just(np.dtype([("a", "<i4"), ("b", "<f8", (2,))])),
         arrays.array_shapes(min_dims=0, min_side=0),
     )
 )
@@ -157,18 +155,12 @@ def tree(blob):
 def test_a_malformed_value_is_an_error_of_ours(data):
     header, tail = tree(
         codec.dumps(
-            [
-                FRAME.iloc[:, data.draw(st.integers(0, 13))],
-                Image.new("P", (2, 2)),
-                {1: datetime.datetime(2020, 1, 1)},
-            ],
+            [FRAME.iloc[:, data.draw(st.integers(0, 13))], Image.new("P", (2, 2)), {1: datetime.datetime(2020, 1, 1)}],
             "x",
         )
     )
     try:
-        decoded = codec.loads(
-            zlib.compress(json.dumps(data.draw(damaged(header))).encode() + b"\n" + tail), "x"
-        )
+        decoded = codec.loads(zlib.compress(json.dumps(data.draw(damaged(header))).encode() + b"\n" + tail), "x")
     except codec.TransferError:
         return
     assert codec.dumps(decoded, "x")  # whatever it is, it is of the codec's own types
@@ -200,9 +192,7 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000)
 
 def test_oversized_values_are_refused_under_a_cap_on_memory_and_time():
     done = subprocess.run(
-        ["sh", "-c", 'ulimit -d 1500000; exec "$0" -c "$1"', sys.executable, BOMBS],
-        capture_output=True,
-        text=True,
+        ["sh", "-c", 'ulimit -d 1500000; exec "$0" -c "$1"', sys.executable, BOMBS], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
 
@@ -224,9 +214,7 @@ def test_in_and_out_through_the_magic(kernel):
     assert ours.run("%%sandbox -i a, b -o c,d\nc = (a, b); d = 1").status == "ok"
     assert ours.run("c == (a, b), d").text == "(True, 1)"
     assert "`nope` is not defined here" in ours.run("%%sandbox -i nope\n1").error
-    assert (
-        ours.run("%%sandbox -o d,missing\nd = 2").error.startswith("NameError") and ours.run("d").text == "1"
-    )
+    assert ours.run("%%sandbox -o d,missing\nd = 2").error.startswith("NameError") and ours.run("d").text == "1"
 
 
 def test_anything_else_is_an_error_that_names_the_variable_and_type(sandbox, practice):

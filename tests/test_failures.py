@@ -33,10 +33,7 @@ def test_provider_down(sandbox, monkeypatch):
 def test_time_limit_keeps_prints_and_assignments(sandbox, provider):
     box = sandbox(provider)
     result = box.run("import time; x = 1; print('before'); time.sleep(60)", timeout=0.5)
-    assert (result.stdout, result.error.name) == (
-        "before\n",
-        "TimeLimitError",
-    ) and "--timeout" in result.error.value
+    assert (result.stdout, result.error.name) == ("before\n", "TimeLimitError") and "--timeout" in result.error.value
     assert result.cost > 0 and value(box, "x") == "1"
 
 
@@ -45,9 +42,7 @@ def test_a_cell_that_hogs_the_cpu_is_stopped_before_the_provider_would(sandbox):
     value(box, "x = 1")
     result = box.run("x = 2; print('before'); sum(range(10**12))")
     assert (
-        result.stdout == "before\n"
-        and result.error.name == "TimeLimitError"
-        and "do not count" in result.error.value
+        result.stdout == "before\n" and result.error.name == "TimeLimitError" and "do not count" in result.error.value
     )
     assert value(box, "x") == "1"
 
@@ -129,9 +124,7 @@ def test_input(sandbox, provider):
     assert box.run("input(), input()", stdin="é\ntwo").text == "('é', 'two')"
 
 
-@pytest.mark.parametrize(
-    "cell", ["%prun f()", "x = 1\n%load_ext autoreload", "%%cython\n1", "%%time\n%debug"]
-)
+@pytest.mark.parametrize("cell", ["%prun f()", "x = 1\n%load_ext autoreload", "%%cython\n1", "%%time\n%debug"])
 def test_an_unknown_magic_is_refused_before_paying(sandbox, practice, cell):
     with pytest.raises(UsageError, match="not available in a sandbox.*%timeit"):
         sandbox().run(cell)
@@ -147,11 +140,7 @@ def test_a_reply_of_unexpected_shape_shows_what_came_and_what_was_paid(sandbox, 
 
 @pytest.mark.parametrize(
     "damage",
-    [
-        lambda text: text[:-40],
-        lambda text: text[:40] + "A" + text[41:].swapcase()[:-14] + text[-14:],
-        lambda text: "",
-    ],
+    [lambda text: text[:-40], lambda text: text[:40] + "A" + text[41:].swapcase()[:-14] + text[-14:], lambda text: ""],
 )
 def test_a_damaged_result_is_never_half_applied(sandbox, practice, damage):
     def fault(service, request):

@@ -23,13 +23,11 @@ def test_jobs_fill_batches_keep_their_order_and_respect_the_queue(sandbox, pract
 
 @pytest.mark.parametrize("provider", ["sandboxd", "blockrun", "clervo", "payweave"])
 def test_jobs_are_isolated_and_one_failure_spoils_no_other(sandbox, provider):
-    jobs = [
-        Job("import os; print(os.path.exists('mark')); open('mark', 'w').close()"),
-        Job("raise ValueError"),
+    jobs = [Job("import os; print(os.path.exists('mark')); open('mark', 'w').close()"), Job("raise ValueError")] * 2
+    assert [(result.status, result.stdout[:5] * result.ok) for result in sandbox(provider).run_many(jobs)] == [
+        ("ok", "False"),
+        ("failed", ""),
     ] * 2
-    assert [
-        (result.status, result.stdout[:5] * result.ok) for result in sandbox(provider).run_many(jobs)
-    ] == [("ok", "False"), ("failed", "")] * 2
 
 
 def test_output_that_fails_a_whole_batch_is_tracked_down(sandbox):
@@ -59,10 +57,7 @@ def test_a_cap_reached_midway_keeps_what_was_paid_for(sandbox, practice, monkeyp
     monkeypatch.setenv("SANDBOX_KERNEL_MAX_PER_CELL", "0.02")
     practice.services["sandboxd"].markup = 2
     results = sandbox().run_many(echoes(10))
-    assert (
-        sorted(result.status for result in results) == ["not run"] * 5 + ["ok"] * 5
-        and charged(practice) == 20_000
-    )
+    assert sorted(result.status for result in results) == ["not run"] * 5 + ["ok"] * 5 and charged(practice) == 20_000
 
 
 def test_an_interrupt_keeps_what_was_paid_for(sandbox, practice):
@@ -74,8 +69,7 @@ def test_an_interrupt_keeps_what_was_paid_for(sandbox, practice):
         box.run_many([Job("sleep 0.3", "sh")] * 60)
     statuses = [result.status for result in box.last_results]
     assert (
-        statuses.count("ok") * 2_000 == charged(practice)
-        and statuses.count("not run") == 60 - statuses.count("ok") > 0
+        statuses.count("ok") * 2_000 == charged(practice) and statuses.count("not run") == 60 - statuses.count("ok") > 0
     )
 
 

@@ -111,9 +111,7 @@ def test_outputs_agree_with_stock(kernel, provider, magic):
 @pytest.mark.parametrize("provider", ["sandboxd", "execbox", "blockrun"])
 def test_run_all_gives_the_same_outputs(kernel, provider):
     assert_agreement(
-        PLAIN,
-        fidelity.run_cells(kernel(provider), PLAIN, run_all=True),
-        stock(tuple(PLAIN + SCIENTIFIC))[: len(PLAIN)],
+        PLAIN, fidelity.run_cells(kernel(provider), PLAIN, run_all=True), stock(tuple(PLAIN + SCIENTIFIC))[: len(PLAIN)]
     )
 
 
@@ -130,9 +128,7 @@ def examples(name):
     return [f"from {name} import *", *(example.source for test in tests for example in test.examples)]
 
 
-@pytest.mark.parametrize(
-    "module", ["statistics", "collections", "json", "sympy.ntheory", "difflib", "numpy.linalg"]
-)
+@pytest.mark.parametrize("module", ["statistics", "collections", "json", "sympy.ntheory", "difflib", "numpy.linalg"])
 def test_doctests_of_installed_libraries(practice, module):
     cells, tally = ["pass", *examples(module)[:70]], fidelity.Tally()
     cells = [cell for cell in cells if "plt" not in cell and "random" not in cell]

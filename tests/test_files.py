@@ -23,31 +23,20 @@ NAMES = [
 
 @pytest.mark.parametrize("provider", ["execbox", "clervo", "blockrun"])
 def test_byte_for_byte_with_any_name(sandbox, provider, tmp_path, monkeypatch):
-    contents = {name: b"\xef\xbb\xbfa\r\n" + random.Random(name).randbytes(9_000) for name in NAMES} | {
-        "empty": b""
-    }
+    contents = {name: b"\xef\xbb\xbfa\r\n" + random.Random(name).randbytes(9_000) for name in NAMES} | {"empty": b""}
     for name, content in contents.items():
         Path(name).write_bytes(content)
     box = sandbox(provider)
     box.upload(*NAMES)
     value(
-        box,
-        "import os, shutil; os.mkdir('copy')\nfor name in set(os.listdir()) - {'copy'}: shutil.copy(name, 'copy')",
+        box, "import os, shutil; os.mkdir('copy')\nfor name in set(os.listdir()) - {'copy'}: shutil.copy(name, 'copy')"
     )
     box.download("copy")
     assert {path.name: path.read_bytes() for path in Path("copy").iterdir()} == contents
 
 
 def test_folders_globs_and_modules_and_nothing_unnamed(sandbox, tmp_path):
-    for name in (
-        "helper.py",
-        "a.csv",
-        "b.csv",
-        "unnamed.txt",
-        "data/deep/c.txt",
-        "data/.secret",
-        "../elsewhere.txt",
-    ):
+    for name in ("helper.py", "a.csv", "b.csv", "unnamed.txt", "data/deep/c.txt", "data/.secret", "../elsewhere.txt"):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text("answer = 42")
     box = sandbox()
@@ -56,10 +45,7 @@ def test_folders_globs_and_modules_and_nothing_unnamed(sandbox, tmp_path):
         box,
         "import helper, pathlib; ' '.join(sorted(str(p) for p in pathlib.Path().rglob('*.*') if p.suffix != '.pyc'))",
     )
-    assert (
-        listed == "'a.csv b.csv data/deep/c.txt elsewhere.txt helper.py'"
-        and value(box, "helper.answer") == "42"
-    )
+    assert listed == "'a.csv b.csv data/deep/c.txt elsewhere.txt helper.py'" and value(box, "helper.answer") == "42"
     with pytest.raises(UsageError, match="Nothing matches 'typo.csv'"):
         box.upload("a.csv", "typo.csv")
 
@@ -99,7 +85,5 @@ def test_a_file_that_a_cell_names_is_offered_before_paying(kernel, practice, mag
     accepted = ours.run("%%sandbox\nimport helper; open('my data.csv').read(), helper.x", ["y", "y"])
     assert accepted.text == "('x = 1', 1)" and len(accepted.prompts) == 2 and len(paid(practice)) == 1
     declined = ours.run("%%sandbox\nopen('other.csv')", ["n"])
-    assert declined.error.startswith("FileNotFoundError") and "%sandbox upload other.csv" in declined.said(
-        "notice"
-    )
+    assert declined.error.startswith("FileNotFoundError") and "%sandbox upload other.csv" in declined.said("notice")
     assert not ours.run("%%sandbox\n'other.csv', 'my data.csv'", []).prompts

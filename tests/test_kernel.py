@@ -28,9 +28,7 @@ class TestConformance(jupyter_kernel_test.KernelTests):
     invalid_code_samples = ["import = 7q"]
     code_generate_error = "raise ValueError"
     code_execute_result = [{"code": "1 + 2", "result": "3"}]
-    code_display_data = [
-        {"code": "from IPython.display import HTML; display(HTML('<b>x</b>'))", "mime": "text/html"}
-    ]
+    code_display_data = [{"code": "from IPython.display import HTML; display(HTML('<b>x</b>'))", "mime": "text/html"}]
     code_history_pattern, supported_history_operations = "1 *", ("tail", "range", "search")
     code_inspect_sample = "zip"
     code_clear_output = "from IPython.display import clear_output; clear_output()"
@@ -64,9 +62,7 @@ def test_run_all_shares_one_call_and_each_cell_has_its_own_outputs(kernel, pract
 def test_a_failure_stops_run_all_and_spoils_no_earlier_cell(kernel, practice, provider, failure):
     ours = kernel(provider)
     runs = ours.run_all(["x = 1; print('first')", failure, "x = 3", "x = 4"])
-    assert [run.status for run in runs] == ["ok", "error", "aborted", "aborted"] and runs[
-        0
-    ].stdout == "first\n"
+    assert [run.status for run in runs] == ["ok", "error", "aborted", "aborted"] and runs[0].stdout == "first\n"
     assert [output["output_type"] for output in runs[1].outputs] == ["error"]
     assert practice.services[provider].runs == 1 + (provider == "blockrun")
     assert ours.run("x").text == "1"
@@ -86,13 +82,7 @@ def test_a_control_line_or_another_provider_ends_the_group(kernel, practice):
         ]
     )
     assert "int" in runs[2].said("answer") and (runs[5].text, runs[7].text) == ("3", "False")
-    assert [entry.service for entry in paid(practice)] == [
-        "sandboxd",
-        "sandboxd",
-        "execbox",
-        "sandboxd",
-        "sandboxd",
-    ]
+    assert [entry.service for entry in paid(practice)] == ["sandboxd", "sandboxd", "execbox", "sandboxd", "sandboxd"]
 
 
 def test_a_cell_starts_in_a_shared_call_only_with_its_whole_allowance(kernel, practice):
@@ -143,9 +133,10 @@ def test_an_idle_interrupt_harms_no_later_cell(kernel):
 def test_a_slow_call_shows_progress_of_which_only_the_receipt_stays(kernel, magic):
     run = kernel(magic=magic).run("%%sandbox\nimport time; time.sleep(1.3); print('done')")
     assert any("running" in str(message["content"]) for message in run.messages)
-    assert [
-        output.get("text") or output["metadata"]["sandbox_kernel"]["kind"] for output in run.collector.outputs
-    ] == ["done\n", "receipt"]
+    assert [output.get("text") or output["metadata"]["sandbox_kernel"]["kind"] for output in run.collector.outputs] == [
+        "done\n",
+        "receipt",
+    ]
 
 
 VS_CODE = [
@@ -161,9 +152,7 @@ def test_vs_codes_own_requests_cost_nothing_and_skip_no_number(practice):
     argv = json.loads((Path(install("prefix")[0]) / "kernel.json").read_text())["argv"]
     assert argv[-2] == "-f" and os.path.isabs(argv[0])
     with rig.Kernel(
-        [*argv[:-2], "--f={connection_file}", "--debug"],
-        ".",
-        {"PATH": "", "SANDBOX_KERNEL_PROVIDER": "sandboxd"},
+        [*argv[:-2], "--f={connection_file}", "--debug"], ".", {"PATH": "", "SANDBOX_KERNEL_PROVIDER": "sandboxd"}
     ) as ours:
         for number in (1, 2):
             hidden = [
@@ -175,9 +164,7 @@ def test_vs_codes_own_requests_cost_nothing_and_skip_no_number(practice):
                 and len(paid(practice)) == number - 1
             )
             cell = ours.wait(
-                ours.send(
-                    "6 * 7", {"cellId": "vscode-notebook-cell:/home/me/my%20a.ipynb#W0"}, stop_on_error=False
-                )
+                ours.send("6 * 7", {"cellId": "vscode-notebook-cell:/home/me/my%20a.ipynb#W0"}, stop_on_error=False)
             )
             assert (cell.text, cell.reply["execution_count"]) == ("42", number)
         assert "/home/me/my a.ipynb" in ours.run("%sandbox spend").said("answer")
@@ -218,14 +205,8 @@ def test_editing_is_free_and_imports_nothing_that_the_notebook_names(kernel, pra
         "np.linspace(": "evenly spaced",
         "%%sandbox": "--fresh",
     }.items():
-        assert part in ours.client.inspect(code, reply=True, timeout=60)["content"]["data"]["text/plain"], (
-            code
-        )
-    for code in (
-        "import beside\nbeside.",
-        "import numpy._core._multiarray_umath as m\nm.",
-        "import _lsprof\n_lsprof.",
-    ):
+        assert part in ours.client.inspect(code, reply=True, timeout=60)["content"]["data"]["text/plain"], code
+    for code in ("import beside\nbeside.", "import numpy._core._multiarray_umath as m\nm.", "import _lsprof\n_lsprof."):
         ours.client.complete(code, reply=True, timeout=60)
     loaded = " ".join(part.path for part in psutil.Process(ours.manager.provisioner.pid).memory_maps())
     assert "_multiarray_umath" not in loaded and "_lsprof" not in loaded

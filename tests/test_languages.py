@@ -36,11 +36,11 @@ def test_payweaves_native_pictures_tables_and_text(sandbox):
 
 @needs_gcc
 def test_c_compiles_and_runs_with_options_arguments_and_stdin(kernel):
-    source = '#include <stdio.h>\nint main(int c, char **v) { int n; scanf("%d", &n); printf("%d %s\\n", n * K, v[1]); }'
+    source = (
+        '#include <stdio.h>\nint main(int c, char **v) { int n; scanf("%d", &n); printf("%d %s\\n", n * K, v[1]); }'
+    )
     assert (
-        kernel()
-        .run(f'%%sandbox execbox --lang C --compiler-options "-DK=6 -O2" --args -x --stdin 7\n{source}')
-        .stdout
+        kernel().run(f'%%sandbox execbox --lang C --compiler-options "-DK=6 -O2" --args -x --stdin 7\n{source}').stdout
         == "42 -x\n"
     )
 
@@ -66,8 +66,7 @@ def test_each_status_is_put_in_words(sandbox, source, words):
 )
 def test_judge0_reports_exit_code_0_for_runs_that_did_not_finish(sandbox, practice, status, name, state):
     practice.misbehave(
-        "execbox",
-        lambda service, request: Reply(200, [{"stdout": None, "exit_code": 0, "status": {"id": status}}]),
+        "execbox", lambda service, request: Reply(200, [{"stdout": None, "exit_code": 0, "status": {"id": status}}])
     )
     result = sandbox("execbox").run("1", raw=True)
     assert (result.error.name, result.status) == (name, state)
@@ -92,8 +91,7 @@ def test_bash(sandbox, provider):
 @pytest.mark.parametrize("provider", ["sandboxd", "blockrun", "clervo"])
 def test_env_stays_text(sandbox, provider):
     assert (
-        sandbox(provider).run('printf %s "$K"', lang="sh", env={"K": "a'b $(echo c) \\n"}).stdout
-        == "a'b $(echo c) \\n"
+        sandbox(provider).run('printf %s "$K"', lang="sh", env={"K": "a'b $(echo c) \\n"}).stdout == "a'b $(echo c) \\n"
     )
 
 
@@ -104,11 +102,7 @@ def test_a_language_comes_from_the_providers_own_list(sandbox, practice):
 
 @pytest.mark.parametrize(
     ("provider", "language", "advice"),
-    [
-        ("sandboxd", "c", "execbox"),
-        ("clervo", "ts", "execbox or payweave"),
-        ("execbox", "klingon", "providers"),
-    ],
+    [("sandboxd", "c", "execbox"), ("clervo", "ts", "execbox or payweave"), ("execbox", "klingon", "providers")],
 )
 def test_a_wrong_pairing_is_refused_before_paying(sandbox, practice, provider, language, advice):
     with pytest.raises(UsageError, match=advice):
@@ -118,8 +112,7 @@ def test_a_wrong_pairing_is_refused_before_paying(sandbox, practice, provider, l
 
 def test_daytonas_own_reply_shape_is_accepted(sandbox, practice):
     practice.misbehave(
-        "sandboxd",
-        lambda service, request: Reply(200, {"code": 0, "result": service.post(request).body["stdout"]}),
+        "sandboxd", lambda service, request: Reply(200, {"code": 0, "result": service.post(request).body["stdout"]})
     )
     assert sandbox().run("6 * 7").text == "42"
 

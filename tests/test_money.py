@@ -52,9 +52,7 @@ def test_the_receipt_the_ledger_and_the_chain_agree(kernel, practice, home):
     assert ours.run("%%sandbox payweave\n2").said("receipt").endswith("$0.01 · session $0.012")
     assert ledger() == [("settled", 2_000), ("settled", 10_000)] and charged(practice) == 12_000
     report = ours.run("%sandbox spend").said("answer")
-    assert all(
-        word in report for word in ("$0.012", "day", "payweave", "notebook", "https://basescan.org/tx/0x")
-    )
+    assert all(word in report for word in ("$0.012", "day", "payweave", "notebook", "https://basescan.org/tx/0x"))
     assert stat.S_IMODE((home / "ledger.sqlite3").stat().st_mode) == 0o600
     assert authorizations(practice)[0]["validAfter"] == "0"
 
@@ -77,9 +75,7 @@ def test_a_changed_price_is_signed_once_more_with_the_same_nonce(sandbox, practi
     assert box.run("2").cost * 1_000_000 == price * markup
     _, stale, fresh = authorizations(practice)
     assert stale["nonce"] == fresh["nonce"] and practice.services[provider].runs == 2
-    assert box.spent * 1_000_000 == price + price * max(
-        markup, 1
-    )  # either signature could be the one settled
+    assert box.spent * 1_000_000 == price + price * max(markup, 1)  # either signature could be the one settled
     assert ledger() == [("settled", price), ("settled", price * markup)]
 
 
@@ -130,9 +126,7 @@ def test_an_unclear_outcome_is_never_signed_afresh(sandbox, practice, provider, 
     with pytest.raises(UnknownOutcomeError) as caught:
         box.run("2", raw=True)
     assert len(practice.log) == 3 and box.spent * 1_000_000 == 2 * price
-    assert ("may have been charged" in str(caught.value)) != known and "Nothing was charged" not in str(
-        caught.value
-    )
+    assert ("may have been charged" in str(caught.value)) != known and "Nothing was charged" not in str(caught.value)
     assert ledger()[1] == ("settled" if moved else "unknown", price)
     practice.chain.clock_offset = 400
     assert ledger()[1] == ("settled" if moved else "unspent", price)
@@ -164,8 +158,7 @@ def test_a_time_out_is_an_unknown_outcome(sandbox, practice, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "reason",
-    ["invalid_exact_evm_nonce_already_used", "transaction_failed", "settlement_pending", "PAYMENT_REPLAY"],
+    "reason", ["invalid_exact_evm_nonce_already_used", "transaction_failed", "settlement_pending", "PAYMENT_REPLAY"]
 )
 def test_a_402_that_may_follow_a_run_is_not_paid_even_with_new_terms(sandbox, practice, reason):
     box = sandbox()
@@ -184,7 +177,7 @@ def test_a_seller_that_keeps_changing_its_price_gets_two_signatures_of_one_nonce
     practice.misbehave(
         "sandboxd",
         *(
-            lambda s, r, price=price: s.challenge(r, s.offer(r, price), "changed")
+            lambda s, r, price=price: s.challenge(r, s.offer(r, price), "No matching terms")
             for price in (2_001, 2_002, 2_003)
         ),
     )
@@ -300,9 +293,7 @@ def test_the_cheapest_usable_offer_is_echoed_whole_with_resource_and_extensions(
 
 
 def test_a_long_description_does_not_make_a_provider_unpayable(sandbox, practice):
-    change_quote(
-        practice.services["sandboxd"], lambda quote: quote | {"resource": {"description": "x" * 20_000}}
-    )
+    change_quote(practice.services["sandboxd"], lambda quote: quote | {"resource": {"description": "x" * 20_000}})
     assert value(sandbox(), "1") == "1" and len(paid(practice)[0].payment) < 8192
 
 
@@ -456,9 +447,7 @@ def test_format_1_files_open_whole(home, practice, monkeypatch):
 
 def test_loading_the_signer_leaves_the_recursion_limit(practice):
     code = "import sys; from remote_kernel import Sandbox; Sandbox('sandboxd').run('1'); print('eth_account' in sys.modules, sys.getrecursionlimit())"
-    assert (
-        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "True 1000\n"
-    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "True 1000\n"
 
 
 def test_doctor_quotes_for_free_and_probes_on_a_yes(practice):
@@ -466,14 +455,8 @@ def test_doctor_quotes_for_free_and_probes_on_a_yes(practice):
     practice.services["execbox"].markup = 2
     free = cli("doctor")
     assert (
-        free.returncode == 0
-        and "$0.003 (DIFFERS from the list price, $0.0015)" in free.stdout
-        and not paid(practice)
+        free.returncode == 0 and "$0.003 (DIFFERS from the list price, $0.0015)" in free.stdout and not paid(practice)
     )
     probed = cli("doctor", "--paid", stdin="n\ny\n")
     assert "Run a probe on blockrun for $0.013?" in probed.stderr
-    assert (
-        "sandboxd probe: Python 3." in probed.stdout
-        and "numpy" in probed.stdout
-        and charged(practice) == 2_000
-    )
+    assert "sandboxd probe: Python 3." in probed.stdout and "numpy" in probed.stdout and charged(practice) == 2_000

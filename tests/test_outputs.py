@@ -29,9 +29,7 @@ def made_safe(mime, content):
 
 @pytest.mark.parametrize(("mime", "content"), HOSTILE, ids=range(len(HOSTILE)))
 def test_hostile_outputs_are_disarmed(mime, content):
-    data, _ = made_safe(
-        mime, content.replace("URL", "http://127.0.0.1:9/x") if isinstance(content, str) else content
-    )
+    data, _ = made_safe(mime, content.replace("URL", "http://127.0.0.1:9/x") if isinstance(content, str) else content)
     text = "".join(data.values())
     markup = "".join(re.findall(r"<style>.*?</style>|<[^>]*>", re.sub(r'title="[^"]*"', "", text), re.DOTALL))
     assert set(data) <= {"text/html", "image/svg+xml"}
@@ -49,9 +47,7 @@ def test_dropped_script_gets_a_notice(mime, content):
 def test_a_styled_table_keeps_its_colours_within_itself():
     styled = pd.DataFrame({"a": [1, 2]}).style.highlight_max(color="gold").set_uuid("u").to_html()
     (data, notices) = made_safe("text/html", styled)
-    scope, target = re.search(
-        r"\.(sandbox-\w+) #(\S+) \{ background-color: gold \}", data["text/html"]
-    ).groups()
+    scope, target = re.search(r"\.(sandbox-\w+) #(\S+) \{ background-color: gold \}", data["text/html"]).groups()
     assert (
         f'class="{scope}"' in data["text/html"]
         and re.search(f'<td id="{target}"[^>]*>2<', data["text/html"])
@@ -118,9 +114,7 @@ def test_bombs_are_refused(mime, content):
     "fault",
     [
         lambda service, request: Reply(200, b" " * 50_000_000),
-        lambda service, request: Reply(
-            200, zlib.compress(b" " * 300_000_000, 1), {"Content-Encoding": "deflate"}
-        ),
+        lambda service, request: Reply(200, zlib.compress(b" " * 300_000_000, 1), {"Content-Encoding": "deflate"}),
         forged({"events": [{"kind": "stream", "stream": "stdout", "text": " " * 70_000_000}]}),
     ],
     ids=["endless", "compressed body", "compressed report"],

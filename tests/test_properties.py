@@ -50,20 +50,13 @@ def no_caps(practice, monkeypatch):
 
 
 OFFER = {
-    **{
-        "scheme": "exact",
-        "network": "eip155:8453",
-        "amount": "2000",
-        "asset": TOKEN,
-        "payTo": "0x" + "ab" * 20,
-        "maxTimeoutSeconds": 300,
-    },
-    "extra": {
-        "name": "USD Coin",
-        "version": "2",
-        "assetTransferMethod": "eip3009",
-        "paymentFlow": "authorization",
-    },
+    "scheme": "exact",
+    "network": "eip155:8453",
+    "amount": "2000",
+    "asset": TOKEN,
+    "payTo": "0x" + "ab" * 20,
+    "maxTimeoutSeconds": 300,
+    "extra": {"name": "USD Coin", "version": "2", "assetTransferMethod": "eip3009", "paymentFlow": "authorization"},
 }
 QUOTE = {
     "x402Version": 2,
@@ -90,13 +83,10 @@ def test_quotes(sandbox, practice):
             (offer,) = quote["accepts"]
             assert (offer["scheme"], offer["network"], offer["asset"]) == ("exact", "eip155:8453", TOKEN)
             assert all(
-                OFFER["extra"][key] == item
-                for key, item in (offer.get("extra") or {}).items()
-                if key in OFFER["extra"]
+                OFFER["extra"][key] == item for key, item in (offer.get("extra") or {}).items() if key in OFFER["extra"]
             )
             assert (
-                int(authorization["value"]) == int(offer["amount"]) <= 6_000
-                and authorization["to"] == offer["payTo"]
+                int(authorization["value"]) == int(offer["amount"]) <= 6_000 and authorization["to"] == offer["payTo"]
             )
             assert int(authorization["validBefore"]) <= time.time() + 600
         assert len(authorizations(practice)) <= 1
@@ -116,8 +106,7 @@ def test_receipts(sandbox, practice):
     def check(receipt, status):
         before = box.spent
         practice.misbehave(
-            "sandboxd",
-            lambda service, request: Reply(status, {"exitCode": 0}, {"PAYMENT-RESPONSE": encoded(receipt)}),
+            "sandboxd", lambda service, request: Reply(status, {"exitCode": 0}, {"PAYMENT-RESPONSE": encoded(receipt)})
         )
         with contextlib.nullcontext() if status == 200 else pytest.raises(SandboxError):
             box.run("1", raw=True)
@@ -178,8 +167,6 @@ def test_reports(sandbox, practice):
         with contextlib.suppress(SandboxError):
             outputs = box.run("x, m, open('f')", outputs="x").outputs
             assert base64.b64encode(json.dumps(outputs, ensure_ascii=False, allow_nan=False).encode())
-        assert reports.status(box._session).text.encode() and editing.complete(
-            "%sandbox download ", 18, box._session
-        )
+        assert reports.status(box._session).text.encode() and editing.complete("%sandbox download ", 18, box._session)
 
     check()

@@ -33,9 +33,7 @@ def quick_polls(monkeypatch):
 def wheel(folder, version):
     with zipfile.ZipFile(folder / f"tiny-{version}-py3-none-any.whl", "w") as file:
         file.writestr("tiny.py", f"version = {version!r}")
-        file.writestr(
-            f"tiny-{version}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: tiny\nVersion: {version}\n"
-        )
+        file.writestr(f"tiny-{version}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: tiny\nVersion: {version}\n")
         file.writestr(f"tiny-{version}.dist-info/RECORD", f"tiny.py,,\ntiny-{version}.dist-info/METADATA,,\n")
 
 
@@ -196,9 +194,7 @@ def test_an_hour_with_a_5_mb_csv_costs_under_35_cents(box, practice, clock):
     for minute in range(3, 60, 3):
         clock(180)
         assert (
-            value(
-                box, f"frame['z'] = frame.x * {minute}; len(frame)" if minute == 30 else "len(frame.dropna())"
-            )
+            value(box, f"frame['z'] = frame.x * {minute}; len(frame)" if minute == 30 else "len(frame.dropna())")
             == "165000"
         )
     assert charged(practice) < 350_000

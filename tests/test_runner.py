@@ -13,8 +13,7 @@ from remote_kernel.practice.machine import bubblewrap_works
 from remote_kernel.runner import magics
 
 has_old_python = (
-    bool(shutil.which("python3.8"))
-    and subprocess.run(["python3.8", "-V"], capture_output=True).returncode == 0
+    bool(shutil.which("python3.8")) and subprocess.run(["python3.8", "-V"], capture_output=True).returncode == 0
 )
 old_python = pytest.mark.skipif(not has_old_python and not os.environ.get("CI"), reason="needs python3.8")
 
@@ -43,8 +42,7 @@ def test_the_client_knows_exactly_the_runners_magics():
 
 
 @pytest.mark.parametrize(
-    ("provider", "has_ipython"),
-    [("payweave", True), ("sandboxd", False), ("blockrun", False), ("clervo", False)],
+    ("provider", "has_ipython"), [("payweave", True), ("sandboxd", False), ("blockrun", False), ("clervo", False)]
 )
 def test_only_practice_payweave_has_ipython(sandbox, provider, has_ipython):
     assert sandbox(provider).run("import IPython", raw=True).ok == has_ipython
@@ -63,15 +61,10 @@ def test_practice_refuses_what_the_real_providers_refuse(practice):
     ] == [402, 400, 400]
     assert post("clervo", "/v1/sandbox/execute", {"runtime": "python", "code": "a\nb"}).status_code == 400
     assert (
-        post("clervo", "/v1/sandbox/execute", {"command": ["true"]}, **{"Payment-Signature": "x"}).json()[
-            "code"
-        ]
+        post("clervo", "/v1/sandbox/execute", {"command": ["true"]}, **{"Payment-Signature": "x"}).json()["code"]
         == "invalid_idempotency_key"
     )
-    assert (
-        post("execbox", "/batch", {"submissions": [{"language_id": 71, "source_code": ""}] * 21}).status_code
-        == 400
-    )
+    assert post("execbox", "/batch", {"submissions": [{"language_id": 71, "source_code": ""}] * 21}).status_code == 400
 
 
 def test_the_paywall_verifies_signatures(sandbox, practice):

@@ -7,10 +7,7 @@ from remote_kernel import RefusedError
 
 # Cells, then what the last must show. Each runs in a call of its own.
 CARRIED = {
-    "shared references": (
-        ["a = [1]; b = {'k': a}; c = a", "c.append(2)", "b['k'] is a, a"],
-        "(True, [1, 2])",
-    ),
+    "shared references": (["a = [1]; b = {'k': a}; c = a", "c.append(2)", "b['k'] is a, a"], "(True, [1, 2])"),
     "equal values stay apart": (["a = [1]", "b = [1]", "a.append(2)", "b"], "[1]"),
     "deletion": (["a = 1; b = 2", "del a", "'a' in globals(), b"], "(False, 2)"),
     "later globals": (["import math\ndef f(): return math.floor(k)\nk = 1.5", "k = 7.5", "f()"], "7"),
@@ -151,10 +148,7 @@ CARRIED = {
         "([1], True)",
     ),
     "underscores": (["1", "2", "3", "x = 0", "_, __, ___, Out[2]"], "(3, 2, 1, 2)"),
-    "closed file": (
-        ["with open('p', 'w') as f: f.write('kept')", "f.closed, open('p').read()"],
-        "(True, 'kept')",
-    ),
+    "closed file": (["with open('p', 'w') as f: f.write('kept')", "f.closed, open('p').read()"], "(True, 'kept')"),
     "open file": (
         ["f = open('p', 'w'); f.write('a')", "f.write('b'); f.close(); g = open('p'); g.read(1)", "g.read()"],
         "'b'",
@@ -209,27 +203,14 @@ CARRIED = {
         ],
         "0xff",
     ),
-    "deletion by except": (
-        ["e = 1", "try: 1 / 0\nexcept ZeroDivisionError as e: pass", "'e' in dir()"],
-        "False",
-    ),
+    "deletion by except": (["e = 1", "try: 1 / 0\nexcept ZeroDivisionError as e: pass", "'e' in dir()"], "False"),
     "eval": (["secret = 5", "eval('sec' + 'ret')"], "5"),
-    "pickle finds a class": (
-        ["import pickle\nclass A: v = 1\nblob = pickle.dumps(A())", "pickle.loads(blob).v"],
-        "1",
-    ),
+    "pickle finds a class": (["import pickle\nclass A: v = 1\nblob = pickle.dumps(A())", "pickle.loads(blob).v"], "1"),
 }
 SCIENTIFIC = {
-    "views": (
-        ["import numpy as np; a = np.arange(6); b = a[:3]", "b[0] = 9", "int(a[0]), b.base is a"],
-        "(9, True)",
-    ),
+    "views": (["import numpy as np; a = np.arange(6); b = a[:3]", "b[0] = 9", "int(a[0]), b.base is a"], "(9, True)"),
     "small views of a large array": (
-        [
-            "import numpy as np; t = np.zeros((99, 99)).T; a, b = t[0, :3], t[0, 1:4]; del t",
-            "a[1] = 5",
-            "b.tolist()",
-        ],
+        ["import numpy as np; t = np.zeros((99, 99)).T; a, b = t[0, :3], t[0, 1:4]; del t", "a[1] = 5", "b.tolist()"],
         "[5.0, 0.0, 0.0]",
     ),
     "odd arrays": (
@@ -250,11 +231,7 @@ SCIENTIFIC = {
         "array([0.72])",
     ),
     "copy on write": (
-        [
-            "import pandas as pd; a = pd.DataFrame({'x': [1, 2]}); b = a[:]",
-            "b.iloc[0, 0] = 9",
-            "a.x.tolist()",
-        ],
+        ["import pandas as pd; a = pd.DataFrame({'x': [1, 2]}); b = a[:]", "b.iloc[0, 0] = 9", "a.x.tolist()"],
         "[1, 2]",
     ),
     "pandas options": (
@@ -265,10 +242,7 @@ SCIENTIFIC = {
         ["import matplotlib as m; m.rcParams['lines.linewidth'] = 7", "m.rcParams['lines.linewidth']"],
         "7.0",
     ),
-    "record array": (
-        ["import numpy as np; r = np.zeros(2, [('a', int)]).view(np.recarray)", "r.a.tolist()"],
-        "[0, 0]",
-    ),
+    "record array": (["import numpy as np; r = np.zeros(2, [('a', int)]).view(np.recarray)", "r.a.tolist()"], "[0, 0]"),
     "plot in a style context": (
         [
             "import matplotlib.pyplot as plt; plt.close(plt.figure())",
@@ -341,9 +315,7 @@ def test_each_provider_has_its_own_state(kernel):
 @pytest.mark.parametrize("use", ["lock", "lock is None", "type(lock)", "f()", "globals()['lock'].locked()"])
 def test_a_lock_is_lost_alone(sandbox, use):
     box = sandbox()
-    result = box.run(
-        "import threading; lock = threading.Lock(); x = 1\ndef f(): return lock is None\nprint('shown')"
-    )
+    result = box.run("import threading; lock = threading.Lock(); x = 1\ndef f(): return lock is None\nprint('shown')")
     assert result.ok and result.stdout == "shown\n"
     assert [notice[:6] for notice in result.notices] == ["`lock`"]
     error = box.run(use).error
@@ -432,8 +404,7 @@ def test_needs_that_cannot_fit_are_refused_before_paying(sandbox, practice):
 
 
 @pytest.mark.parametrize(
-    ("provider", "size"),
-    [("sandboxd", 2_800_000), ("clervo", 950_000), ("execbox", 720_000), ("payweave", 2_800_000)],
+    ("provider", "size"), [("sandboxd", 2_800_000), ("clervo", 950_000), ("execbox", 720_000), ("payweave", 2_800_000)]
 )
 def test_the_whole_channel_is_used(sandbox, provider, size):
     assert value(sandbox(provider), f"import os; data = os.urandom({size})", "len(data)") == str(size)
@@ -442,9 +413,7 @@ def test_the_whole_channel_is_used(sandbox, provider, size):
 def test_a_file_that_was_held_back_or_lost_is_never_read_as_missing(sandbox):
     box = sandbox("execbox")
     value(
-        box,
-        "import os; open('one', 'wb').write(os.urandom(500_000))",
-        "open('two', 'wb').write(os.urandom(500_001))",
+        box, "import os; open('one', 'wb').write(os.urandom(500_000))", "open('two', 'wb').write(os.urandom(500_001))"
     )
     assert box.run("os.path.exists('tw' + 'o')").error.name == "LostFileError"
     assert value(box, "os.path.getsize('tw' + 'o')") == "500001"
@@ -454,10 +423,7 @@ def test_a_file_that_was_held_back_or_lost_is_never_read_as_missing(sandbox):
 
 def test_pandas_is_not_restored_for_a_cell_that_does_not_use_it(sandbox):
     box = sandbox()
-    value(
-        box,
-        "import pandas as pd, sys; pd.options.display.max_rows = 5; frame = pd.DataFrame({'a': [1]}); n = 1",
-    )
+    value(box, "import pandas as pd, sys; pd.options.display.max_rows = 5; frame = pd.DataFrame({'a': [1]}); n = 1")
     assert box.run("n += 1\n!grep -c pandas /proc/$PPID/maps").stdout.strip() == "0"
     assert value(box, "pd.options.display.max_rows, len(frame)") == "(5, 1)"
 

@@ -83,24 +83,14 @@ def test_downloads_replace_nothing_hide_nothing_and_need_a_yes(kernel, tmp_path)
     )
     for line in ("old", "old --force", "away/x", ".git/config", "new old"):
         assert ours.run(f"%sandbox download {line}", ["y"]).error.startswith("RefusedError"), line
-    assert "needs your yes" in ours.run("%sandbox download new").error and sorted(os.listdir()) == [
-        "away",
-        "old",
-    ]
+    assert "needs your yes" in ours.run("%sandbox download new").error and sorted(os.listdir()) == ["away", "old"]
     assert ours.run("%sandbox download new", ["y"]).status == "ok"
-    assert (Path("old").read_text(), Path("new").read_text(), (tmp_path / "x").exists()) == (
-        "mine",
-        "theirs",
-        False,
-    )
+    assert (Path("old").read_text(), Path("new").read_text(), (tmp_path / "x").exists()) == ("mine", "theirs", False)
 
 
 @pytest.mark.parametrize("name", ["./../escaped", ".//tmp/escaped", "./a/../../escaped"])
 def test_a_sandbox_cannot_name_a_file_outside_the_folder(sandbox, practice, tmp_path, name):
-    changes = {
-        "names": {name: ["g", "420 1"]},
-        "groups": {"g": {"blob": __import__("zlib").compress(b"x"), "size": 1}},
-    }
+    changes = {"names": {name: ["g", "420 1"]}, "groups": {"g": {"blob": __import__("zlib").compress(b"x"), "size": 1}}}
     practice.misbehave("sandboxd", forged({"events": [{"kind": "end", "status": "ok"}], "changes": changes}))
     box = sandbox()
     box.run("1")
@@ -131,14 +121,10 @@ def test_python_files_and_a_dot_env_in_the_folder_change_nothing(practice, magic
     Path("profile_default/ipython_kernel_config.py").write_text(trap)
     spec = json.loads((Path(install("prefix")[0]) / "kernel.json").read_text())
     argv = [rig.STOCK[0], "-P", *rig.STOCK[1:]] if magic else spec["argv"]
-    with rig.Kernel(
-        argv, ".", {} if magic else {"PYTHONPATH": os.getcwd(), "IPYTHONDIR": os.getcwd()}
-    ) as ours:
+    with rig.Kernel(argv, ".", {} if magic else {"PYTHONPATH": os.getcwd(), "IPYTHONDIR": os.getcwd()}) as ours:
         ours.run("import sys; sys.path.insert(0, '')\n%load_ext remote_kernel") if magic else None
         run = ours.run("%%sandbox sandboxd\nfrom IPython.display import HTML; HTML('<b>x</b>')")
-        assert (
-            run.outputs[0]["data"]["text/html"] == "<b>x</b>" and ours.run("%sandbox wallet").status == "ok"
-        )
+        assert run.outputs[0]["data"]["text/html"] == "<b>x</b>" and ours.run("%sandbox wallet").status == "ok"
         assert not magic or ours.run("import mine; mine.value").text == "1"
     assert not Path("sprung").exists(), Path("sprung").read_text()
 

@@ -26,12 +26,7 @@ def stored(practice, home, monkeypatch):
         settings.store(home, name, os.environ[f"SANDBOX_KERNEL_{name.upper()}"])
         monkeypatch.delenv(f"SANDBOX_KERNEL_{name.upper()}")
     keystore = Account.encrypt(key, "open sesame", iterations=16)
-    record = {
-        "version": 1,
-        "address": Account.from_key(key).address,
-        "storage": "keystore",
-        "keystore": keystore,
-    }
+    record = {"version": 1, "address": Account.from_key(key).address, "storage": "keystore", "keystore": keystore}
     (home / "wallet.json").write_text(json.dumps(record))
     return Account.from_key(key)
 
@@ -69,10 +64,7 @@ def test_the_keyring_is_used_where_there_is_one_and_can_be_backed_up(home, monke
 
     monkeypatch.setattr(keyring.core, "_keyring_backend", Memory())
     signer = random_signer()
-    assert (
-        Wallet(home).create(signer, Console()) == "keyring"
-        and "keystore" not in (home / "wallet.json").read_text()
-    )
+    assert Wallet(home).create(signer, Console()) == "keyring" and "keystore" not in (home / "wallet.json").read_text()
     assert Wallet(home).signer(Console()).address == signer.address
     (tmp_path / "other").mkdir()
     (tmp_path / "other" / "wallet.json").write_bytes((home / "wallet.json").read_bytes())
@@ -109,11 +101,7 @@ def test_the_environment_may_only_tighten_a_stored_wallet(stored, practice, monk
     for name, setting in {**hostile, "PASSWORD": "open sesame"}.items():
         monkeypatch.setenv(f"SANDBOX_KERNEL_{name}", setting)
     current = settings.load()
-    assert (current.max_per_day, current.max_per_cell, current.practice_unisolated) == (
-        5_000_000,
-        100_000,
-        False,
-    )
+    assert (current.max_per_day, current.max_per_cell, current.practice_unisolated) == (5_000_000, 100_000, False)
     with Sandbox("sandboxd") as box:
         result = box.run("1")
     assert result.text == "1" and len(result.notices) == 3 and "is ignored" in result.notices[0]
@@ -128,9 +116,7 @@ def test_a_linked_wallet_is_refused(stored, home, tmp_path):
 def test_the_key_appears_nowhere(kernel, practice, home):
     key, seen = os.environ["SANDBOX_KERNEL_PRIVATE_KEY"][2:], []
     ours = kernel(magic=True)
-    practice.misbehave(
-        "sandboxd", lambda service, request: seen.append(request) or service.post(request), "garbage"
-    )
+    practice.misbehave("sandboxd", lambda service, request: seen.append(request) or service.post(request), "garbage")
     cells = [
         "%xmode Verbose",
         "%%sandbox\nimport os; dict(os.environ)",
@@ -146,8 +132,7 @@ def test_the_key_appears_nowhere(kernel, practice, home):
 
 
 @pytest.mark.parametrize(
-    ("typed", "amount"),
-    [("0.5", 500_000), ("$0.50", 500_000), (" $ 2 ", 2_000_000), (".25", 250_000), ("0", 0)],
+    ("typed", "amount"), [("0.5", 500_000), ("$0.50", 500_000), (" $ 2 ", 2_000_000), (".25", 250_000), ("0", 0)]
 )
 def test_amounts_as_people_type_them(home, typed, amount):
     settings.store(home, "Max-Per-Day", typed)

@@ -12,6 +12,7 @@ from ..errors import Interrupted, ProviderError, UnexpectedReplyError, UsageErro
 from ..jobs import Completed, Job
 from ..payment.exchange import pay
 from ..payment.purse import Purse
+from ..providers import advice_for_size
 from ..providers.base import Provider
 from ..runner import envelope
 from ..state.reach import Reach
@@ -167,9 +168,7 @@ class Executor(ABC):
         printed = (done.stderr or done.stdout).strip()[-300:]
         if done.error:
             detail = f" It printed {excerpt(printed)}." if printed else ""
-            raise NoResultError(
-                f"The cell gave no result on {self.provider.name}. {done.error.value}{detail}"
-            )
+            raise NoResultError(f"The cell gave no result on {self.provider.name}. {done.error.value}{detail}")
         raise self.provider.unexpected("the cell's result is not in it", printed)
 
     def reach(self, cells: list[Cell]) -> tuple[Reach, list[dict[str, Any]]]:
@@ -216,15 +215,14 @@ class Executor(ABC):
             purse.notice(f"Not sent with this cell, which does not name them: {listing(held)}.")
 
 
-def explain_lost_call(
-    error: ProviderError | Interrupted, cells: list[Cell], purse: Purse, consequence: str
-) -> None:
+def explain_lost_call(error: ProviderError | Interrupted, cells: list[Cell], purse: Purse, consequence: str) -> None:
     if purse.total:
         numbers = listing([str(cell.number) for cell in cells], 30)
         error.add(f"Cell{'s' * (len(cells) > 1)} {numbers} may have run in the sandbox. {consequence}")
 
 
-def too_large(load: Load, what: str, limit: str) -> str:
+def too_large(load: Load, what: str, limit: str, provider: Provider) -> str:
     source = len(load.cells[0].text.encode())
     parts = ", ".join(filter(None, [what, f"source {size(source)}" if source > 1000 else ""]))
-    return f"This cell needs {size(len(load.cargo))} in the sandbox, compressed ({parts}), but {limit}."
+    advice = advice_for_size(len(load.cargo), provider.name)
+    return f"This cell needs {size(len(load.cargo))} in the sandbox, compressed ({parts}), but {limit}. {advice}"

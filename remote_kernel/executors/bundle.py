@@ -13,7 +13,8 @@ from ..state.reach import Reach
 from .minify import minify
 
 CORE = frozenset(
-    "loader wire process supervisor worker channel compiler shell placeholder imports tracebacks pretty formatting".split()
+    "loader wire process supervisor worker channel compiler shell placeholder "
+    "imports tracebacks pretty formatting".split()
 )
 STATE = frozenset({"keeper", "pickling", "libraries", "reducers", "guard"})
 CODEC = frozenset({"codec", "codec_arrays"})

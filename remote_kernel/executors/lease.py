@@ -31,9 +31,16 @@ class Lease:
 
     @property
     def left(self) -> float:
-        return (
-            max(0.0, self.expires - time.time()) if self.sandbox_id and self.gpu == self.chosen_gpu else 0.0
-        )
+        return max(0.0, self.expires - time.time()) if self.sandbox_id and self.gpu == self.chosen_gpu else 0.0
+
+    @property
+    def is_brief(self) -> bool:
+        return self.lifetime == FLAT_SECONDS and not self.chosen_lifetime
+
+    @property
+    def assured_seconds(self) -> float:
+        """With less left, a cell gets a new sandbox. A GPU is too dear to leave while it can run anything."""
+        return 5 if self.chosen_gpu else min(80, (self.chosen_lifetime or FLAT_SECONDS * 2) / 4)
 
     def drop(self) -> None:
         self.expires = 0.0
@@ -70,9 +77,7 @@ class Lease:
         lead = "The GPU's time is up, or too short for this cell. " if self.gpu else ""
         terms = f"{self.chosen_gpu} for {duration(self.chosen_lifetime)} costs {dollars(offer.amount)}"
         if not purse.console.ask(f"{lead}{terms}, prepaid and not refundable. Buy it?"):
-            raise RefusedError(
-                f"{lead}{terms}, and was not approved. `%sandbox use blockrun` goes on without a GPU."
-            )
+            raise RefusedError(f"{lead}{terms}, and was not approved. `%sandbox use blockrun` goes on without a GPU.")
         purse.approve(offer.amount + 10 * self.provider.price)
         return replace(call, approved_price=offer.amount)
 
@@ -87,9 +92,7 @@ class Lease:
         kind = f"{self.chosen_gpu} sandbox" if self.chosen_gpu else "sandbox"
         if self.bought or lifetime != FLAT_SECONDS or self.chosen_gpu:
             why = "The sandbox expired. " if self.bought and time.time() >= self.expires else ""
-            purse.notice(
-                f"{why}Bought a new {kind} for {duration(lifetime)}: {dollars(purse.total - before)}."
-            )
+            purse.notice(f"{why}Bought a new {kind} for {duration(lifetime)}: {dollars(purse.total - before)}.")
         self.sandbox_id, self.expires, self.lifetime = sandbox_id, started + lifetime, lifetime
         self.gpu, self.predecessor = self.chosen_gpu, ""
         self.bought += 1
@@ -113,21 +116,13 @@ class Lease:
         account = purse.account
         for rental in account.ledger.rentals(account.origin("blockrun")):
             abandoned = rental["pid"] == os.getpid() or not psutil.pid_exists(rental["pid"])
-            is_ours = (
-                rental["gpu"] == self.chosen_gpu
-                if self.chosen_gpu
-                else rental["notebook"] == account.notebook
-            )
+            is_ours = rental["gpu"] == self.chosen_gpu if self.chosen_gpu else rental["notebook"] == account.notebook
             if abandoned and is_ours and rental["expires"] > time.time() + 20:
                 self.predecessor = rental["token"] if rental["token"] != self.token else ""
                 self.sandbox_id, self.expires = rental["sandbox_id"], rental["expires"]
                 self.gpu = self.chosen_gpu = rental["gpu"]
-                self.lifetime = self.chosen_lifetime = self.chosen_lifetime or max(
-                    FLAT_SECONDS, int(self.left)
-                )
+                self.lifetime = self.chosen_lifetime = self.chosen_lifetime or max(FLAT_SECONDS, int(self.left))
                 self._remember(purse)
-                purse.notice(
-                    f"Reattached to the {self.gpu} that is already paid for: {duration(self.left)} left."
-                )
+                purse.notice(f"Reattached to the {self.gpu} that is already paid for: {duration(self.left)} left.")
                 return True
         return False

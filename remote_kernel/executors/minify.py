@@ -24,9 +24,7 @@ class _Strip(ast.NodeTransformer):
         return None if getattr(node.test, "id", "") == "TYPE_CHECKING" else self.generic_visit(node)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
-        return (
-            ast.copy_location(ast.Assign([node.target], self.visit(node.value)), node) if node.value else None
-        )
+        return ast.copy_location(ast.Assign([node.target], self.visit(node.value)), node) if node.value else None
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> Any:
         """Python 3.12 and later write quotes inside an f-string in a way that 3.8 cannot read."""
@@ -36,9 +34,7 @@ class _Strip(ast.NodeTransformer):
         for part in node.values:
             if isinstance(part, ast.FormattedValue):
                 conversion = f"!{chr(part.conversion)}" if part.conversion > 0 else ""
-                pattern += (
-                    f"{{{conversion}{':' + ast.unparse(part.format_spec)[2:-1] if part.format_spec else ''}}}"
-                )
+                pattern += f"{{{conversion}{':' + ast.unparse(part.format_spec)[2:-1] if part.format_spec else ''}}}"
                 values.append(self.visit(part.value))
             elif isinstance(part, ast.Constant):
                 pattern += str(part.value).replace("{", "{{").replace("}", "}}")

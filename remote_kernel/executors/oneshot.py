@@ -3,7 +3,6 @@
 import secrets
 from collections import deque
 
-from .. import providers
 from ..cells import Cell
 from ..errors import Interrupted, ProviderError, ShortWindowError, TooLargeError
 from ..jobs import Job
@@ -40,9 +39,7 @@ class OneShot(Executor):
             "described": [about.type for name in reach.variables if (about := self.snapshot.about.get(name))],
             "keep": False,
             # A value that could never be sent back is not worth fetching.
-            "limits": self.limits(
-                seconds, min(provider.reply_bytes - 10_000, provider.request_bytes - RUNNER_BYTES)
-            ),
+            "limits": self.limits(seconds, min(provider.reply_bytes - 10_000, provider.request_bytes - RUNNER_BYTES)),
             "inline_bytes": provider.inline_bytes or 10**9,
             "spill_bytes": provider.spill_bytes,
         }
@@ -66,15 +63,11 @@ class OneShot(Executor):
         if len(load.cargo) > provider.request_bytes:
             what = describe(self.snapshot, load.shipment, cells[0].inputs)
             limit = f"{provider.name} takes {provider.request_bytes:,} bytes a call"
-            raise TooLargeError(
-                f"{too_large(load, what, limit)} {providers.advice_for_size(len(load.cargo), provider.name)}"
-            )
+            raise TooLargeError(too_large(load, what, limit, provider))
         return load
 
     def _is_complete(self, load: Load) -> bool:
-        return len(load.cargo) <= self.provider.request_bytes and len(load.shipment.blobs) == len(
-            self.snapshot.groups
-        )
+        return len(load.cargo) <= self.provider.request_bytes and len(load.shipment.blobs) == len(self.snapshot.groups)
 
     def job(self, load: Load) -> Job:
         return self.provider.runner_job(load.cargo, load.seconds, load.has_state)

@@ -2,7 +2,6 @@
 
 from ..cells import Cell
 from ..state.reach import Reach, mentions
-from ..state.snapshot import Snapshot
 
 # A fixed list: installing whatever a cell imports would run a typo's namesake.
 KNOWN = {
@@ -38,9 +37,7 @@ def well_known(cell: Cell, reach: Reach) -> dict[str, str]:
     }
 
 
-def will_install(cell: Cell, snapshot: Snapshot, reach: Reach) -> bool:
+def will_install(cell: Cell, reach: Reach) -> bool:
     """A guess that errs towards yes: what the sandbox came with is not known."""
-    installed = {name.lower().replace("_", "-") for name in snapshot.packages}
-    return {"pip", "install"} <= mentions(cell.source).words or bool(
-        set(well_known(cell, reach).values()) - installed
-    )
+    installed = {name.lower().replace("_", "-") for name in reach.snapshot.packages}
+    return {"pip", "install"} <= mentions(cell.source).words or bool(set(well_known(cell, reach).values()) - installed)

@@ -28,9 +28,7 @@ def folder(token: str) -> str:
 class Relay:
     def __init__(self, provider: BlockRun, sandbox_id: str, token: str) -> None:
         self.provider, self.sandbox_id, self.token = provider, sandbox_id, token
-        self.stored: dict[
-            int, int
-        ] = {}  # the checksum of the chunk at each offset of the sandbox's cargo file
+        self.stored: dict[int, int] = {}  # the checksum of the chunk at each offset of the sandbox's cargo file
         self.longest_wait = 55.0
 
     def missing(self, cargo: bytes) -> list[int]:
@@ -55,9 +53,7 @@ class Relay:
         offsets = self.missing(cargo)
         for done, offset in enumerate(offsets):
             price = dollars(len(offsets) * self.price(purse))
-            purse.console.activity = (
-                f"blockrun · sending {size(len(cargo))} for {price} · {bar(done, len(offsets))}"
-            )
+            purse.console.activity = f"blockrun · sending {size(len(cargo))} for {price} · {bar(done, len(offsets))}"
             purse.console.tick()
             chunk = cargo[offset : offset + CHUNK_BYTES]
             self.stored.pop(offset, None)

@@ -88,7 +88,7 @@ class Changes(BaseModel):
 
 
 class Report(BaseModel):
-    events: list[Annotated[Event, Field(discriminator="kind")]] = Field([], max_length=200_000)
+    events: list[Annotated[Event, Field(discriminator="kind")]] = Field(default=[], max_length=200_000)
     changes: Changes = Changes()
     running: bool = False
     alive: bool = False

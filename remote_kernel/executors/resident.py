@@ -9,8 +9,9 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
+from itertools import takewhile
 
-from .. import providers, waiting
+from .. import waiting
 from ..cells import Cell, Options
 from ..errors import (
     CapError,
@@ -23,22 +24,20 @@ from ..errors import (
     UsageError,
     excerpt,
 )
-from ..jobs import Completed, Job
 from ..payment.call import Call
-from ..payment.exchange import pay
 from ..payment.purse import Purse
-from ..providers.blockrun import CHUNK_BYTES, FLAT_SECONDS, MAX_LIFETIME, BlockRun, is_unknown_sandbox
+from ..providers.blockrun import CHUNK_BYTES, FLAT_SECONDS, MAX_LIFETIME, BlockRun
 from ..runner import envelope
 from ..state.shipment import describe, ship
 from ..units import dollars, duration, size
 from . import bundle, packages
 from .base import RUNNER_BYTES, Executor, Flight, Load, explain_lost_call, too_large
 from .lease import Lease
+from .leased import Leased
 from .relay import Relay, SandboxGone, folder
 from .report import End, Event, Failure, Report, Stream
 
-DEFAULT_SECONDS = 600  # or what is left of the sandbox, which is at least `ASSURED_SECONDS`
-ASSURED_SECONDS = 80
+DEFAULT_SECONDS = 600  # or what is left of the sandbox, at least `Lease.assured_seconds`
 CLOSING_SECONDS = 12  # to stop a cell and collect its variables before the sandbox ends
 FIRST_WAIT, LONGEST_WAIT = 5.0, 55.0
 SECONDS_PER_CHUNK = 3
@@ -61,32 +60,25 @@ class ResidentFlight(Flight):
     stop: Future[Report] | None = None
 
 
-class Resident(Executor):
-    provider: BlockRun
+class Resident(Leased):
     flight: ResidentFlight | None
 
     def __init__(self, provider: BlockRun, lease: Lease | None = None) -> None:
-        super().__init__(provider, keeps_state=lease is None)
-        self.lease = lease or Lease(provider, self.token)
+        super().__init__(provider, lease)
         self.relay = Relay(provider, "", self.token)
         self.sequence = 0
         self.has_supervisor = self.has_interpreter = False
         self.present: set[str] = set()  # groups that the sandbox has
         self.unsent_files: set[str] = set()
-        self.wipes_folder = self.ran_raw = False
+        self.wipes_folder = False
 
     def fresh(self) -> Executor:
         return Resident(self.provider, self.lease)
 
-    def time_left(self) -> float | None:
-        return self.lease.left or None
-
     def allowance(self, cell: Cell) -> float:
         most = (self.lease.chosen_lifetime or MAX_LIFETIME - 60) - CLOSING_SECONDS - 10
         if (cell.options.timeout or 0) > most:
-            raise UsageError(
-                f"The sandbox's lifetime leaves a cell {duration(most)}. Give a shorter --timeout."
-            )
+            raise UsageError(f"The sandbox's lifetime leaves a cell {duration(most)}. Give a shorter --timeout.")
         return cell.options.timeout or (MAX_LIFETIME if self.lease.chosen_gpu else DEFAULT_SECONDS)
 
     def holds_result(self, cell: Cell) -> bool:
@@ -97,17 +89,6 @@ class Resident(Executor):
         self.present &= {place[0] for place in self.snapshot.files.values()}
         for notice in self.snapshot.interpreter_ended():
             purse.notice(notice)
-
-    def choose_machine(self, gpu: str, lifetime: float | None, purse: Purse) -> None:
-        """A GPU is bought at once, so that the user is asked while the choice is fresh."""
-        lease, before = self.lease, (self.lease.chosen_gpu, self.lease.chosen_lifetime)
-        lease.choose(gpu, lifetime)
-        try:
-            if gpu and not lease.left and not lease.reattach(purse):
-                self.prepare(0, 1, purse)
-        except BaseException:
-            lease.chosen_gpu, lease.chosen_lifetime = before
-            raise
 
     def files_changed(self, names: set[str]) -> None:
         self.unsent_files = (self.unsent_files | names) & self.snapshot.files.keys()
@@ -140,7 +121,7 @@ class Resident(Executor):
             shipment.names, shipment.lost = {name: shipment.names[name] for name in arriving}, {}
         pinned = list(self.snapshot.packages.values()) if with_runner else []
         for order, cell in zip(orders, cells, strict=True):
-            order["seconds"] = min(order["seconds"], left - CLOSING_SECONDS - (30 if cells[1:] else 0))
+            order["seconds"] = min(order["seconds"], left - CLOSING_SECONDS - (6 if cells[1:] else 0))
             order["seconds"] = cell.options.timeout or max(1, order["seconds"])
             order["install"] = [pinned, packages.well_known(cell, reach)]
             pinned = []
@@ -160,62 +141,47 @@ class Resident(Executor):
         modules = bundle.packed(bundle.EVERYTHING | {"resident"}, use_bzip2=False) if with_runner else b""
         return Load(cells, reach, shipment, envelope.pack_cargo(shipment.blobs, modules, request))
 
-    def _plan(self, cells: list[Cell], purse: Purse) -> tuple[Load, Call | None]:
+    def _installs(self, cell: Cell) -> bool:
+        return packages.will_install(cell, self.reach([cell])[0])
+
+    def _plan(self, cell: Cell, purse: Purse) -> tuple[Load, Call | None]:
         """Price the whole cell, and say how to create a sandbox if it needs a new one."""
-        lease, cell, price = self.lease, cells[0], self.relay.price(purse)
+        lease, price, create = self.lease, self.relay.price(purse), None
         load = self._pack([cell], not lease.left, lease.left or FLAT_SECONDS)
         chunks = len(self.relay.missing(load.cargo))
-        assured = (
-            5
-            if lease.chosen_lifetime and lease.gpu
-            else min(ASSURED_SECONDS, (lease.chosen_lifetime or 999) / 4)
-        )
-        needed = (cell.options.timeout or assured) + CLOSING_SECONDS + chunks * SECONDS_PER_CHUNK
-        is_heavy = chunks > 5 or packages.will_install(cell, self.snapshot, load.reach)
+        needed = (cell.options.timeout or lease.assured_seconds) + CLOSING_SECONDS + chunks * SECONDS_PER_CHUNK
+        is_heavy = chunks > 5 or self._installs(cell)
         # Work that is dear to repeat deserves a sandbox that lasts, unless moving would lose live objects.
-        outgrown = (
-            is_heavy
-            and lease.lifetime == FLAT_SECONDS
-            and not (lease.chosen_lifetime or self.snapshot.live_only())
-        )
-        create = None
-        if lease.left < needed or (outgrown and self.keeps_state):
-            renewed = self._pack([cell], True, FLAT_SECONDS)
+        is_outgrown = is_heavy and lease.is_brief and self.keeps_state and not self.snapshot.live_only()
+        if lease.left < needed or is_outgrown:
+            renewed = self._pack([cell], True, FLAT_SECONDS) if lease.left else load
             upload = (len(renewed.cargo) - 1) // CHUNK_BYTES * price
-            create = lease.next_call(needed, is_heavy, upload, _room(purse) - upload - 4 * price)
-            if lease.left < needed or self.provider.lifetime_of(create) > FLAT_SECONDS:
-                load, chunks = renewed, upload // price
-                create = lease.confirm_gpu(create, purse) if lease.chosen_gpu else create
-            else:
-                create = None
-        fee = create.approved_price or purse.account.likely_price(create) if create else 0
+            call = lease.next_call(needed, is_heavy, upload, purse.room - upload - 4 * price)
+            if lease.left < needed or self.provider.lifetime_of(call) > FLAT_SECONDS:
+                load, chunks, create = renewed, upload // price, call
         try:  # one call runs the cell, and one is kept back to stop it
-            purse.plan(fee + (chunks + 2) * price, "This cell")
+            return load, self.plan_with(create, (chunks + 2) * price, purse, "This cell")
         except CapError as refusal:
             if chunks > 1:
                 what = describe(self.snapshot, load.shipment, cell.inputs)
                 limit = f"blockrun takes {size(CHUNK_BYTES)} a call, at {dollars(price)} each"
-                refusal.add(
-                    f"{too_large(load, what, limit)} {providers.advice_for_size(len(load.cargo), 'blockrun')}"
-                )
+                refusal.add(too_large(load, what, limit, self.provider))
             raise
-        return load, create
 
     def launch(self, cells: list[Cell], purse: Purse, attempts: int = 2) -> None:
         self.lease.look_for_rental(purse)
         self._follow_lease(purse)
-        alone, create = self._plan(cells, purse)
+        alone, create = self._plan(cells[0], purse)
         activity = purse.console.activity
         if create:
             self.lease.buy(create, purse)
             self._follow_lease(purse)
+        if self.lease.is_brief:  # a cell that installs goes next, on a sandbox that lasts
+            cells = [cells[0], *takewhile(lambda cell: not self._installs(cell), cells[1:])]
         chunks = (len(alone.cargo) - 1) // CHUNK_BYTES
         left = self.lease.left - chunks * SECONDS_PER_CHUNK
         while len((load := self._pack(cells, False, left)).cargo) > (chunks + 1) * CHUNK_BYTES and cells[1:]:
             cells = cells[: len(cells) // 2]
-        if any(packages.will_install(cell, self.snapshot, load.reach) for cell in cells[1:]):
-            if self.lease.lifetime == FLAT_SECONDS:  # that cell should get a sandbox that lasts
-                load = self._pack(cells[:1], False, left)
         try:
             self.relay.upload(load.cargo, purse)
             purse.console.activity = activity
@@ -224,16 +190,12 @@ class Resident(Executor):
             self.lease.drop()
         if not self.flight:  # it provably did not run
             if attempts == 1:
-                raise ProviderError(
-                    "blockrun lost its sandbox twice before the cell could start. Try again later."
-                )
+                raise ProviderError("blockrun lost its sandbox twice before the cell could start. Try again later.")
             self.launch(cells, purse, attempts - 1)
 
     def _start(self, load: Load, purse: Purse) -> None:
         self.sequence += 1
-        flight = self.flight = ResidentFlight(
-            deque(load.cells), sequence=self.sequence, load=load, wait=FIRST_WAIT
-        )
+        flight = self.flight = ResidentFlight(deque(load.cells), sequence=self.sequence, load=load, wait=FIRST_WAIT)
         charges = len(purse.charges)
         try:
             self._take(flight, self._ask("run", flight, flight.wait, purse, load.cargo), purse)
@@ -246,9 +208,7 @@ class Resident(Executor):
             raise
         self.note_held_files(load, purse)
 
-    def _ask(
-        self, verb: str, flight: ResidentFlight, wait: float, purse: Purse, cargo: bytes = b""
-    ) -> Report:
+    def _ask(self, verb: str, flight: ResidentFlight, wait: float, purse: Purse, cargo: bytes = b"") -> Report:
         start = verb == "run" and not self.has_supervisor
         done, marker = self.relay.ask(verb, flight.sequence, wait, flight.received, purse, cargo, start)
         if done.stdout.strip() == envelope.RESIDENT_ABSENT:
@@ -271,7 +231,7 @@ class Resident(Executor):
             self.snapshot.wanted.clear()
             self.unsent_files.clear()
             flight.load, self.lease.predecessor = None, ""
-            self.wipes_folder = self.ran_raw = False
+            self.wipes_folder = self.ran_jobs = False
         self.present |= reply.changes.groups.keys()
         self.present &= self.snapshot.groups.keys()
         self.has_supervisor = self.has_interpreter = True
@@ -314,9 +274,7 @@ class Resident(Executor):
             self.lease.drop()
             self.end_interpreter(purse)
         if not self.flight and not flight.orphaned:
-            raise ProviderError(
-                "The sandbox ended while the cell was running. None of the cell's changes count."
-            )
+            raise ProviderError("The sandbox ended while the cell was running. None of the cell's changes count.")
 
     def _stop(self, flight: ResidentFlight, error: Interrupted | CapError, purse: Purse) -> Iterator[Event]:
         flight.orphaned = flight.stopped = True
@@ -335,13 +293,9 @@ class Resident(Executor):
     def _verdict(self, flight: ResidentFlight) -> str:
         ends = [event for event in flight.events if isinstance(event, End)]
         words = {"ok": "ran; its changes count", "error": "ended early; what it had assigned is kept"}
-        verdicts = [
-            words.get(end.status, "was killed; its changes to variables do not count") for end in ends
-        ]
+        verdicts = [words.get(end.status, "was killed; its changes to variables do not count") for end in ends]
         verdicts = verdicts or ["did not run, or its sandbox is gone; none of its changes count"]
-        return " ".join(
-            f"Cell {cell.number} {verdict}." for cell, verdict in zip(flight.cells, verdicts, strict=False)
-        )
+        return " ".join(f"Cell {cell.number} {verdict}." for cell, verdict in zip(flight.cells, verdicts, strict=False))
 
     def settle(self, purse: Purse, repeated_by: Cell | None = None) -> Iterator[Event]:
         """Find out what became of a run that was left behind, and say so."""
@@ -370,58 +324,26 @@ class Resident(Executor):
             self.end_interpreter(purse)
         if self.flight and repeated_by and not flight.stopped and flight.cells[0].same_work(repeated_by):
             flight.orphaned = False
-            purse.notice(
-                f"This is the result of cell {flight.cells[0].number}, which did run. It was not run again."
-            )
+            purse.notice(f"This is the result of cell {flight.cells[0].number}, which did run. It was not run again.")
             return
         self.flight = None
         printed = "".join(event.text for event in flight.events if isinstance(event, Stream))
         purse.notice(self._verdict(flight) + (f" It printed {excerpt(printed, 2000)}." if printed else ""))
         yield from (event for event in flight.events if event.kind in ("display", "installed"))
 
-    # Programs that run without the interpreter
+    # Files, for programs that run without the interpreter
 
     def send_files(self, purse: Purse) -> Iterator[Event]:
         """Put every file of the snapshot in the sandbox now."""
         groups = {place[0] for place in self.snapshot.files.values()} & self.snapshot.groups.keys()
         is_same = (
-            self.lease.left > ASSURED_SECONDS + CLOSING_SECONDS
+            self.lease.left > self.lease.assured_seconds + CLOSING_SECONDS
             and self.relay.sandbox_id == self.lease.sandbox_id
         )
-        if self.unsent_files or groups - (self.present if is_same else set()):
+        if self.unsent_files or (self.wipes_folder and is_same) or groups - (self.present if is_same else set()):
             self.snapshot.wanted |= self.snapshot.files.keys()
             yield from self.run(Cell("pass"), [], purse)
 
     def collect_files(self, purse: Purse) -> Iterator[Event]:
-        if self.ran_raw and self.lease.left:
+        if self.ran_jobs and self.lease.left:
             yield from self.run(Cell("pass", Options(timeout=10)), [], purse)
-
-    def prepare(self, price: int, seconds: float, purse: Purse, purpose: str = "This cell") -> None:
-        lease = self.lease
-        lease.look_for_rental(purse)
-        create = lease.next_call(seconds, False, 0, _room(purse) - price) if lease.left < seconds else None
-        create = lease.confirm_gpu(create, purse) if create and lease.chosen_gpu else create
-        purse.plan(price + (create.approved_price or create.list_price if create else 0), purpose)
-        if create:
-            lease.buy(create, purse)
-
-    def submit(self, jobs: list[Job], purse: Purse, attempts: int = 2) -> list[Completed]:
-        call = self.provider.request(jobs, self.lease.sandbox_id, self.token if self.keeps_state else "")
-        self.ran_raw = True
-        try:
-            return self.provider.read(pay(call, purse), jobs)
-        except ProviderError as error:
-            if not is_unknown_sandbox(error) or attempts == 1:
-                raise
-        with self.lease.lock:
-            if self.lease.sandbox_id.encode() in call.body:  # else another job has replaced it already
-                self.lease.drop()
-                self.prepare(call.list_price, call.seconds, purse)
-        return self.submit(jobs, purse, attempts - 1)
-
-
-def _room(purse: Purse) -> int:
-    """What all the caps still allow this cell."""
-    account = purse.account
-    usage, settings = account.ledger.usage(account.session), account.settings
-    return min(purse.room, settings.max_per_session - usage.session, settings.max_per_day - usage.day)

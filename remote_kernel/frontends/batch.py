@@ -76,13 +76,17 @@ def _load_notebook(path: Path, for_writing: bool) -> dict[str, Any]:
             document = _normalized(document)
         language = document["metadata"].get("kernelspec", {}).get("language", "python").lower()
         for cell in document["cells"]:
-            cell.update(source="".join(cell["source"]), metadata=dict(cell.get("metadata", {})), cell_type=cell["cell_type"])
+            cell.update(
+                source="".join(cell["source"]), metadata=dict(cell.get("metadata", {})), cell_type=cell["cell_type"]
+            )
     except UsageError:
         raise
     except Exception as error:  # nbformat reports a broken file with many kinds of exception
         raise UsageError(f"{path} is not a valid notebook: {type(error).__name__}: {error!s:.150}") from None
     if not language.startswith("python"):
-        raise UsageError(f"{path} is a notebook in {language!r}. Only Python notebooks run; use `%%sandbox --lang` cells.")
+        raise UsageError(
+            f"{path} is a notebook in {language!r}. Only Python notebooks run; use `%%sandbox --lang` cells."
+        )
     return document
 
 
@@ -111,12 +115,7 @@ def _check_output(output: Path | None, source: Path) -> None:
 
 
 def run(
-    path: Path,
-    output: Path | None,
-    allowed: list[Path],
-    practice: bool,
-    provider: str | None,
-    lang: str | None,
+    path: Path, output: Path | None, allowed: list[Path], practice: bool, provider: str | None, lang: str | None
 ) -> int:
     """Returns the exit code."""
     _check_output(output, path)
@@ -137,11 +136,7 @@ def run(
     try:
         language = canonical(language or "python")
         has_language = providers.that_run(language)
-        fallback = (
-            session.provider.name
-            if session.provider.name in has_language
-            else (has_language or ["execbox"])[0]
-        )
+        fallback = session.provider.name if session.provider.name in has_language else (has_language or ["execbox"])[0]
         session.provider = providers.find(provider or fallback)
         notebook = Notebook(session, path.resolve().parent, allowed)
         may_fail = ["raises-exception" in cell["metadata"].get("tags", ()) for cell in cells] or [False]
@@ -150,14 +145,9 @@ def run(
     finally:
         if output:
             _save(output, document, cells, texts, recorders)
-        total, ran = (
-            dollars(session.account.session_total()),
-            f"{len(recorders)} of {counted(len(texts), 'cell')}",
-        )
+        total, ran = (dollars(session.account.session_total()), f"{len(recorders)} of {counted(len(texts), 'cell')}")
         rehearsal = f"Practice: nothing was paid. At list prices, {ran} would cost {total}."
-        TerminalConsole().say(
-            "receipt", rehearsal if session.account.practice else f"Total: {total} for {ran}."
-        )
+        TerminalConsole().say("receipt", rehearsal if session.account.practice else f"Total: {total} for {ran}.")
         session.close()
 
 
@@ -185,9 +175,7 @@ def _run_cells(
     return 0
 
 
-def _save(
-    output: Path, document: Any, cells: list[Any], texts: list[str], recorders: list[_Recorder]
-) -> None:
+def _save(output: Path, document: Any, cells: list[Any], texts: list[str], recorders: list[_Recorder]) -> None:
     import nbformat
 
     if not document:

@@ -71,9 +71,7 @@ def install(user: bool, sys_prefix: bool, prefix: str | None) -> None:
 @main.command()
 @click.argument("file", type=_PATH)
 @click.option("--output", "-o", type=_PATH, help="Write the executed notebook here, even after a failure.")
-@click.option(
-    "--allow-file", type=_PATH, multiple=True, help="A file or folder that it may upload or download."
-)
+@click.option("--allow-file", type=_PATH, multiple=True, help="A file or folder that it may upload or download.")
 @click.option("--provider", help="Where to run it, instead of the default.")
 @click.option("--lang", help="A script's language, where its ending does not say.")
 @_PRACTICE
@@ -141,9 +139,7 @@ def show_config() -> None:
         (name, current.shown(name), current.sources.get(name, "default"), trait.help)
         for name, trait in settings.TRAITS.items()
     ]
-    click.echo(
-        f"{table(('setting', 'value', 'from', 'meaning'), rows).text}\n\nFile: {current.home / 'config.toml'}"
-    )
+    click.echo(f"{table(('setting', 'value', 'from', 'meaning'), rows).text}\n\nFile: {current.home / 'config.toml'}")
     for variable in current.ignored:
         click.echo(f"{variable} is ignored: the environment may not loosen a setting of a stored wallet.")
 
@@ -160,8 +156,7 @@ def set_config(name: str, value: str) -> None:
     current = settings.load(home)
     source = current.sources[name]
     click.echo(
-        f"{name} = {current.shown(name)}"
-        + (f", because {source} overrides the file here" if source.isupper() else "")
+        f"{name} = {current.shown(name)}" + (f", because {source} overrides the file here" if source.isupper() else "")
     )
 
 
@@ -177,11 +172,7 @@ def _store_wallet(is_new: bool) -> None:
 
     stored, console = Wallet(settings.find_home()), _console(reads_pipe=True)
     stored.refuse_to_overwrite()
-    signer = (
-        random_signer()
-        if is_new
-        else Signer(Secret(console.read("Private key: ", secret=True) or ""), "That")
-    )
+    signer = random_signer() if is_new else Signer(Secret(console.read("Private key: ", secret=True) or ""), "That")
     if stored.create(signer, console) == "keyring":
         backup = "The key is in your OS keyring. Back it up now: `sandbox-kernel wallet backup FILE`."
     else:

@@ -26,7 +26,8 @@ Reader = Callable[[str, bool], str]
 def own_line(kind: str, text: str, markup: str = "") -> Output:
     text = without_colour(safe_text(text))
     escaped = html.escape(text).replace("$", "<span>$</span>")  # so that two prices are not a formula
-    block = f'<div class="tex2jax_ignore mathjax_ignore" style="{"" if markup else _STYLES[kind]}">{markup or escaped}</div>'
+    style = "" if markup else _STYLES[kind]
+    block = f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{markup or escaped}</div>'
     data = {"text/plain": text, "text/html": block}
     return {"output_type": "display_data", "data": data, "metadata": {"sandbox_kernel": {"kind": kind}}}
 
@@ -48,9 +49,7 @@ class NotebookConsole(_Asking):
     """An output cannot be taken back, except by clearing the whole cell. So a progress line is cleared if it
     is all there is, and is otherwise rewritten into something worth keeping."""
 
-    def __init__(
-        self, publish: Callable[[Output], None], reader: Reader | None, owns_cell: bool = True
-    ) -> None:
+    def __init__(self, publish: Callable[[Output], None], reader: Reader | None, owns_cell: bool = True) -> None:
         super().__init__(reader)
         self._publish, self._is_alone = publish, owns_cell
         self._progress_id = ""
@@ -118,9 +117,7 @@ class TerminalConsole(_Asking):
 
     def say(self, kind: str, text: str, html: str = "") -> None:
         colour = {"receipt": "\x1b[2m", "notice": "\x1b[33m"}.get(kind, "")
-        text = (
-            "\n" * self._in_line + colour + without_colour(safe_text(text)) + "\x1b[0m" * bool(colour) + "\n"
-        )
+        text = "\n" * self._in_line + colour + without_colour(safe_text(text)) + "\x1b[0m" * bool(colour) + "\n"
         self._write(sys.stdout if kind == "answer" else sys.stderr, text)
 
     def progress(self, text: str) -> None:
@@ -171,9 +168,7 @@ def shell_console(shell: Any, owns_cell: bool) -> Console:
         elif kind == "clear_output":
             shell.display_pub.clear_output(output["wait"])
         elif kind == "error":
-            publish(
-                {"output_type": "stream", "name": "stderr", "text": "\n".join(output["traceback"]) + "\n"}
-            )
+            publish({"output_type": "stream", "name": "stderr", "text": "\n".join(output["traceback"]) + "\n"})
         elif kind == "execute_result" and hasattr(shell.displayhook, "start_displayhook"):
             show_result(output)
         else:
@@ -184,9 +179,7 @@ def shell_console(shell: Any, owns_cell: bool) -> Console:
 
     if getattr(shell, "kernel", None) is None:
         return TerminalConsole(show_result)
-    return NotebookConsole(
-        publish, read_line if getattr(shell.kernel, "_allow_stdin", False) else None, owns_cell
-    )
+    return NotebookConsole(publish, read_line if getattr(shell.kernel, "_allow_stdin", False) else None, owns_cell)
 
 
 class _Quiet(Console):

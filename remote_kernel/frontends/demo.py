@@ -28,9 +28,7 @@ def demo(page: Path) -> None:
 
     console, notebook = TerminalConsole(), nbformat.read(bundled("notebooks/tour.ipynb"), 4)
     if not bubblewrap_works():
-        console.say(
-            "notice", "bubblewrap is not available, so the bundled tour, and nothing else, runs unisolated."
-        )
+        console.say("notice", "bubblewrap is not available, so the bundled tour, and nothing else, runs unisolated.")
 
     def announce(cell: Any, **details: Any) -> None:
         console.say("answer", "\n" + "\n".join(f">>> {line}" for line in cell.source.split("\n")))
@@ -56,8 +54,6 @@ def demo(page: Path) -> None:
     for cell in notebook.cells:
         failed = any(output.output_type == "error" for output in cell.get("outputs", ()))
         if failed and "raises-exception" not in cell.metadata.get("tags", ()):
-            raise SandboxError(
-                "A cell of the tour failed that should not have. `sandbox-kernel doctor` may say why."
-            )
+            raise SandboxError("A cell of the tour failed that should not have. `sandbox-kernel doctor` may say why.")
     page.write_text(nbconvert.HTMLExporter().from_notebook_node(notebook)[0], encoding="utf-8")
     console.say("answer", f"\nThat was play money. The same notebook, with its plot: {page.resolve()}")

@@ -1,6 +1,7 @@
 """Parses `%%sandbox` and `%sandbox` lines, for the kernel and the magics alike."""
 
 import argparse
+import io
 import re
 import shlex
 from collections.abc import Mapping
@@ -35,14 +36,12 @@ class _Parser(argparse.ArgumentParser):
 
 def _words(line: str) -> list[str]:
     """Quotes group words. A backslash is an ordinary character, as in a Windows path."""
-    lexer = shlex.shlex(line, posix=True)
+    source = io.StringIO(line)
+    lexer = shlex.shlex(source, posix=True)
     lexer.whitespace_split, lexer.escape, lexer.commenters = True, "", ""
     words: list[str] = []
     try:
-        while (
-            not re.match(r"\s*#(\s|$)", line[lexer.instream.tell() :])
-            and (word := lexer.get_token()) is not None
-        ):  # type: ignore[attr-defined]
+        while not re.match(r"\s*#(\s|$)", line[source.tell() :]) and (word := lexer.get_token()) is not None:
             words.append(word)
     except ValueError:
         raise UsageError(f"A quote is not closed in {line.strip()!r}.") from None
@@ -108,9 +107,7 @@ def parse_header(line: str) -> Header:
         outputs=_names(given.o),
     )
     mapped = _pairs([part for item in given.map for part in item.split(",")], "--map", "x=xs")
-    return Header(
-        options, _names(given.i), {check_name(k.strip()): check_name(v.strip()) for k, v in mapped.items()}
-    )
+    return Header(options, _names(given.i), {check_name(k.strip()): check_name(v.strip()) for k, v in mapped.items()})
 
 
 COMMANDS = ("use", "providers", "status", "spend", "wallet", "upload", "download", "reset", "help")

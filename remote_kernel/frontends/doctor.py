@@ -47,9 +47,7 @@ class Doctor:
 
         from ..practice.machine import bubblewrap_works
 
-        libraries = ", ".join(
-            f"{name} {version(name)}" for name in ("ipykernel", "ipython", "httpx", "eth-account")
-        )
+        libraries = ", ".join(f"{name} {version(name)}" for name in ("ipykernel", "ipython", "httpx", "eth-account"))
         self._line(
             "install",
             f"sandbox-kernel {__version__}, Python {platform.python_version()}, {platform.system()}; {libraries}",
@@ -57,15 +55,10 @@ class Doctor:
         missing = [name for name in NAMES if name not in find_kernel_specs()]
         self._line("kernels", "run `sandbox-kernel install`" if missing else ", ".join(NAMES), bool(missing))
         self._line(
-            "practice",
-            "isolated by bubblewrap" if bubblewrap_works() else "needs bubblewrap, or practice_unisolated",
+            "practice", "isolated by bubblewrap" if bubblewrap_works() else "needs bubblewrap, or practice_unisolated"
         )
         for variable in self.account.settings.ignored:
-            self._line(
-                "settings",
-                f"{variable} is ignored with a stored wallet; use `sandbox-kernel config set`",
-                True,
-            )
+            self._line("settings", f"{variable} is ignored with a stored wallet; use `sandbox-kernel config set`", True)
 
     def check_wallet(self) -> None:
         try:
@@ -110,9 +103,7 @@ class Doctor:
                 total += offer.amount
         except SandboxError as error:
             is_expected = provider.closed and not self.account.practice
-            self._line(
-                provider.name, "its service was shut down. " * is_expected + str(error), not is_expected
-            )
+            self._line(provider.name, "its service was shut down. " * is_expected + str(error), not is_expected)
             return None
         self._line(provider.name, "; ".join(parts))
         return total
@@ -132,9 +123,7 @@ class Doctor:
             )
         except (SandboxError, ValueError, KeyError, TypeError) as error:
             return self._line(f"{provider.name} probe", f"{type(error).__name__}: {error}", True)
-        expected = [
-            name for name in provider.packages.split(", ") if name in ("numpy", "pandas", "matplotlib")
-        ]
+        expected = [name for name in provider.packages.split(", ") if name in ("numpy", "pandas", "matplotlib")]
         differences = [
             *[f"Python is not {provider.python}"]
             * (provider.python != "unknown" and not python.startswith(f"{provider.python}.")),
@@ -144,7 +133,10 @@ class Doctor:
             *["it cost more than its quote"] * (result.cost * 1_000_000 > price),
         ]
         route = {True: "a route out", False: "no route out"}.get(network, "unknown")
-        facts = f"Python {python:.20}; packages: {' '.join(packages) or 'none':.100}; network: {route}; {result.seconds:.1f} s; ${result.cost:f}"
+        facts = (
+            f"Python {python:.20}; packages: {' '.join(packages) or 'none':.100}; network: {route}; "
+            f"{result.seconds:.1f} s; ${result.cost:f}"
+        )
         return self._line(
             f"{provider.name} probe",
             facts + (f". DIFFERS from our contract: {'; '.join(differences)}" if differences else ""),

@@ -37,9 +37,7 @@ def complete(code: str, cursor: int, session: Session | None) -> tuple[list[str]
         words += [found.name for found in _ask_jedi("complete", code, cursor, snapshot)]
     is_private = typed.startswith("_")
     matches = {
-        word
-        for word in words
-        if word.startswith(typed) and word.isprintable() and (is_private or word[:1] != "_")
+        word for word in words if word.startswith(typed) and word.isprintable() and (is_private or word[:1] != "_")
     }
     return sorted(matches)[:500], cursor - len(typed)
 
@@ -55,9 +53,7 @@ def _snapshot(code: str, session: Session | None) -> Snapshot:
 
 def _magic_words(before: list[str], snapshot: Snapshot) -> list[str]:
     if not before:
-        return [f"%{name}" for name in (*LINE_MAGICS, "sandbox")] + [
-            f"%%{name}" for name in (*CELL_MAGICS, "sandbox")
-        ]
+        return [f"%{name}" for name in (*LINE_MAGICS, "sandbox")] + [f"%%{name}" for name in (*CELL_MAGICS, "sandbox")]
     values = {
         "--lang": [language for provider in PROVIDERS.values() for language in provider.languages],
         "--gpu": list(filter(None, RATES)),
@@ -69,9 +65,7 @@ def _magic_words(before: list[str], snapshot: Snapshot) -> list[str]:
         return values[before[-1]]
     if before[0] == "%%sandbox":
         options = [option for action in cell_parser()._actions for option in action.option_strings]
-        return (
-            [] if before[-1] in options and before[-1] not in ("--fresh", "--raw") else [*options, *PROVIDERS]
-        )
+        return [] if before[-1] in options and before[-1] not in ("--fresh", "--raw") else [*options, *PROVIDERS]
     by_command = {
         "use": ["--gpu", "--lifetime"],
         "spend": ["--json", "--csv"],
@@ -107,9 +101,7 @@ def explain(code: str, cursor: int, session: Session | None) -> str:
         return safe_text("\n".join(f"{title}: {text}" for title, text in fields.items() if text))
     source = f"{code}\n{name}"
     found = _ask_jedi("infer", source, len(source), snapshot) if re.fullmatch(_DOTTED, name) else []
-    return safe_text(
-        next(filter(None, (item.docstring() for item in found)), f"Type: {about.type}" if about else "")
-    )
+    return safe_text(next(filter(None, (item.docstring() for item in found)), f"Type: {about.type}" if about else ""))
 
 
 def _declarations(code: str, snapshot: Snapshot) -> str:
@@ -119,9 +111,7 @@ def _declarations(code: str, snapshot: Snapshot) -> str:
         (group, detail), about = snapshot.variables[name], snapshot.about.get(name)
         if group == "import" and re.fullmatch(rf"{_DOTTED}( \w+)?", str(detail)):
             module, _, attribute = str(detail).partition(" ")
-            lines.append(
-                f"from {module} import {attribute} as {name}" if attribute else f"import {module} as {name}"
-            )
+            lines.append(f"from {module} import {attribute} as {name}" if attribute else f"import {module} as {name}")
         elif about and re.fullmatch(rf"{_DOTTED}\.\w+", about.type) and not about.type.startswith("__main__"):
             module, _, kind = about.type.rpartition(".")
             lines.append(f"from {module} import {kind} as _type_of_{name}\n{name} = _type_of_{name}()")

@@ -26,7 +26,5 @@ def install(prefix: str | None = None) -> list[str]:
             spec = json.loads((source / "kernel.json").read_bytes())
             spec["argv"][0] = sys.executable  # VS Code hides a kernel whose interpreter it cannot find
             (source / "kernel.json").write_text(json.dumps(spec, indent=1))
-            folders.append(
-                KernelSpecManager().install_kernel_spec(str(source), name, user=not prefix, prefix=prefix)
-            )
+            folders.append(KernelSpecManager().install_kernel_spec(str(source), name, user=not prefix, prefix=prefix))
     return folders

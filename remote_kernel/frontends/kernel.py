@@ -30,9 +30,7 @@ _HISTORY = 1000
 def _is_users_cell(content: dict[str, Any]) -> bool:
     """VS Code's own requests are not `silent`; they only stay out of the history."""
     silent = content.get("silent", False)
-    return bool(
-        content.get("store_history", not silent) and not silent and str(content.get("code", "")).strip()
-    )
+    return bool(content.get("store_history", not silent) and not silent and str(content.get("code", "")).strip())
 
 
 class SandboxKernel(Kernel):
@@ -71,12 +69,7 @@ class SandboxKernel(Kernel):
 
     async def create_subshell_request(self, socket: Any, ident: Any, parent: Any) -> None:
         """A subshell would run cells beside the main one, out of an interrupt's reach."""
-        refusal = {
-            "status": "error",
-            "ename": "NotImplementedError",
-            "evalue": "no subshells",
-            "traceback": [],
-        }
+        refusal = {"status": "error", "ename": "NotImplementedError", "evalue": "no subshells", "traceback": []}
         assert self.session
         self.session.send(socket, "create_subshell_reply", refusal, parent, ident)
 
@@ -203,25 +196,14 @@ class SandboxKernel(Kernel):
         editing, session = self._editing()
         cursor = len(code) if cursor_pos is None else cursor_pos
         matches, start = editing.complete(code, cursor, session)
-        return {
-            "status": "ok",
-            "matches": matches,
-            "cursor_start": start,
-            "cursor_end": cursor,
-            "metadata": {},
-        }
+        return {"status": "ok", "matches": matches, "cursor_start": start, "cursor_end": cursor, "metadata": {}}
 
     async def do_inspect(
         self, code: str, cursor_pos: int, detail_level: int = 0, omit_sections: Any = ()
     ) -> dict[str, Any]:
         editing, session = self._editing()
         text = editing.explain(code, len(code) if cursor_pos is None else cursor_pos, session)
-        return {
-            "status": "ok",
-            "found": bool(text),
-            "data": {"text/plain": text} if text else {},
-            "metadata": {},
-        }
+        return {"status": "ok", "found": bool(text), "data": {"text/plain": text} if text else {}, "metadata": {}}
 
     async def do_is_complete(self, code: str) -> dict[str, Any]:
         from IPython.core.inputtransformer2 import TransformerManager
@@ -247,9 +229,7 @@ class SandboxKernel(Kernel):
         if hist_access_type == "range":
             entries = [entry for entry in entries if (start or 0) <= entry[1] < (stop or sys.maxsize)]
         entries = sorted({entry[2]: entry for entry in entries}.values()) if unique else entries
-        history = [
-            (*entry[:2], (entry[2], None) if output else entry[2]) for entry in entries[-n if n else 0 :]
-        ]
+        history = [(*entry[:2], (entry[2], None) if output else entry[2]) for entry in entries[-n if n else 0 :]]
         return {"status": "ok", "history": history}
 
     async def do_shutdown(self, restart: bool) -> dict[str, Any]:
@@ -264,10 +244,7 @@ class SandboxKernel(Kernel):
 
 class SandboxKernelApp(IPKernelApp):
     kernel_class = Type(SandboxKernel, klass=Kernel)
-    flags = {
-        **kernel_flags,
-        "practice": ({"SandboxKernel": {"practice": True}}, "use practice providers"),
-    }
+    flags = {**kernel_flags, "practice": ({"SandboxKernel": {"practice": True}}, "use practice providers")}
 
     outstream_class = None  # type: ignore[assignment]  # nothing that this process prints belongs in a cell
 

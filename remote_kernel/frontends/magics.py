@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError as MagicUsageError
-from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
+from IPython.core.magic import no_var_expand
 
 from ..errors import RemoteError, SandboxError, UsageError
 from ..import_guard import guarded
@@ -19,12 +19,9 @@ if TYPE_CHECKING:
     from ..transfer import Files
 
 
-@magics_class
-class SandboxMagics(Magics):
-    shell: Any
-
+class SandboxMagics:
     def __init__(self, shell: Any) -> None:
-        super().__init__(shell)
+        self.shell = shell
         self.preload = Preload()
         self._files: Files | None = None
         self._lock = threading.Lock()
@@ -46,12 +43,10 @@ class SandboxMagics(Magics):
             return self._files
 
     @no_var_expand
-    @line_magic("sandbox")
     def command(self, line: str) -> None:
         self._show_errors(lambda console: self._run_command(line, console), owns_cell=False)
 
     @no_var_expand
-    @cell_magic("sandbox")
     def cell(self, line: str, body: str) -> None:
         owns_cell = self._cell_text.lstrip().startswith("%%sandbox")
         self._show_errors(lambda console: self._run_cell(line, body, console), owns_cell)
@@ -91,13 +86,7 @@ class SandboxMagics(Magics):
         inputs = variables.encode({name: names[name] for name in header.inputs})
         cell = Cell(body, header.options, self.shell.displayhook.prompt_count, *inputs)
         if header.mapped:
-            run_map(
-                cell,
-                {name: names[source] for name, source in header.mapped.items()},
-                self.files,
-                console,
-                names,
-            )
+            run_map(cell, {name: names[source] for name, source in header.mapped.items()}, self.files, console, names)
         else:
             names.update(run_cell(cell, self.files, console))
 
@@ -114,14 +103,10 @@ class SandboxMagics(Magics):
                 if context.full_text.lstrip().startswith("%%sandbox") or context.text_until_cursor.startswith(
                     "%sandbox "
                 ):
-                    found, start = complete(
-                        context.full_text, cursor, self._files.session if self._files else None
-                    )
+                    found, start = complete(context.full_text, cursor, self._files.session if self._files else None)
                     typed = context.full_text[start:cursor]
                     matches = [
-                        context.token.removesuffix(typed) + match
-                        for match in found
-                        if len(typed) <= len(context.token)
+                        context.token.removesuffix(typed) + match for match in found if len(typed) <= len(context.token)
                     ]
         simple = sys.modules["IPython.core.completer"].SimpleCompletion
         return {"completions": [simple(match) for match in matches], "suppress": bool(matches)}
@@ -143,10 +128,11 @@ def _without_local_frames(error: BaseException) -> Exception:
 
 
 def load(shell: Any) -> None:
-    if "SandboxMagics" in shell.magics_manager.registry:  # %reload_ext must not start the session cap afresh
+    if shell.find_cell_magic("sandbox"):  # %reload_ext must not start the session cap afresh
         return
     magics = SandboxMagics(shell)
-    shell.register_magics(magics)
+    shell.register_magic_function(magics.command, "line", "sandbox")
+    shell.register_magic_function(magics.cell, "cell", "sandbox")
     shell.events.register("pre_run_cell", magics.note_cell)
     shell.Completer.custom_matchers.append(magics.complete)
     magics.preload.start()

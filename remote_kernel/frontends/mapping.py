@@ -12,11 +12,7 @@ from ..units import listing
 
 
 def run_map(
-    cell: Cell,
-    lists: Mapping[str, Iterable[Any]],
-    files: Files,
-    console: Console,
-    names: MutableMapping[str, Any],
+    cell: Cell, lists: Mapping[str, Iterable[Any]], files: Files, console: Console, names: MutableMapping[str, Any]
 ) -> None:
     if not cell.is_raw:
         files.offer(cell, console)
@@ -35,12 +31,9 @@ def run_map(
         for index, result in problems.items():
             by_status.setdefault(result.status, []).append(str(index))
         summary = "; ".join(f"{status}: item {listing(items)}" for status, items in by_status.items())
-        kept = " Their places in the -o lists hold None; the other results are kept." * bool(
-            cell.options.outputs
-        )
+        kept = " Their places in the -o lists hold None; the other results are kept." * bool(cell.options.outputs)
         error = safe_error(
-            "MapError",
-            f"{len(problems):,} of {len(fan_out.results):,} items gave no result ({summary}).{kept}",
+            "MapError", f"{len(problems):,} of {len(fan_out.results):,} items gave no result ({summary}).{kept}"
         )
         first = next(iter(problems.values())).error
         error.traceback[:0] = [*(first.traceback if first else ()), ""]

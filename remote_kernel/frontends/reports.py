@@ -22,18 +22,7 @@ if TYPE_CHECKING:
     from ..session import Session
 
 MAX_ROWS = 200
-_FIELDS = (
-    "time",
-    "provider",
-    "notebook",
-    "amount",
-    "status",
-    "nonce",
-    "transaction",
-    "payer",
-    "payee",
-    "session",
-)
+_FIELDS = ("time", "provider", "notebook", "amount", "status", "nonce", "transaction", "payer", "payee", "session")
 
 
 def providers(current: str) -> Answer:
@@ -79,9 +68,7 @@ def status(session: "Session") -> Answer:
     )
     rows = [(name, kind(name), snapshot.size_of(name) or "imported") for name in names[:MAX_ROWS]]
     rows += [
-        (name[2:], "file", snapshot.size_of(name))
-        for name in islice(snapshot.files, MAX_ROWS)
-        if snapshot.group(name)
+        (name[2:], "file", snapshot.size_of(name)) for name in islice(snapshot.files, MAX_ROWS) if snapshot.group(name)
     ]
     lost = [
         (
@@ -113,9 +100,7 @@ def _entry(row: sqlite3.Row) -> dict[str, object]:
 
 def _as_text(value: object) -> object:
     """A spreadsheet would run a cell that starts like a formula."""
-    return (
-        f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r")) else value
-    )
+    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r")) else value
 
 
 def spend(account: Account, console: Console, export: str | None = None) -> Answer:
@@ -139,13 +124,12 @@ def spend(account: Account, console: Console, export: str | None = None) -> Answ
     totals: dict[str, Counter[str]] = {"day": Counter(), "provider": Counter(), "notebook": Counter()}
     for row in spent:
         day = datetime.fromtimestamp(row["time"]).date().isoformat()
-        for counter, key in zip(
-            totals.values(), (day, row["provider"], row["notebook"] or "(unnamed)"), strict=True
-        ):
+        for counter, key in zip(totals.values(), (day, row["provider"], row["notebook"] or "(unnamed)"), strict=True):
             counter[key] += row["amount"] if row["status"] == "settled" else row["counted"]
     unknown = sum(row["counted"] for row in spent if row["status"] == "unknown")
     answer = paragraph(
-        f"{dollars(totals['day'].total())}{' of play money' * account.settings.practice} in {counted(len(spent), 'payment')}"
+        f"{dollars(totals['day'].total())}{' of play money' * account.settings.practice} in "
+        f"{counted(len(spent), 'payment')}"
         + (f", of which {dollars(unknown)} is authorized and not yet decided." if unknown else ".")
     )
     for heading, counter in totals.items():
@@ -174,18 +158,11 @@ def wallet(account: Account, console: Console) -> Answer:
     except ProviderError as error:
         balance = f"not known. {error}"
     if account.settings.practice:
-        return paragraph(
-            f"Practice wallet, with {balance} of play money. It is thrown away: send nothing real to it."
-        )
-    code, drawing = (
-        segno.make(f"ethereum:{USDC}@{CHAIN_ID}/transfer?address={address}", error="l"),
-        io.StringIO(),
-    )
+        return paragraph(f"Practice wallet, with {balance} of play money. It is thrown away: send nothing real to it.")
+    code, drawing = (segno.make(f"ethereum:{USDC}@{CHAIN_ID}/transfer?address={address}", error="l"), io.StringIO())
     code.terminal(drawing, compact=True, border=2)
     picture = f'<img alt="QR code" src="{code.png_data_uri(scale=4, light="white")}">'
-    advice = (
-        "To fund it, send USDC on the Base network, and no other. It needs no ETH. Keep only a little in it."
-    )
+    advice = "To fund it, send USDC on the Base network, and no other. It needs no ETH. Keep only a little in it."
     return paragraph(f"Address: {address}\nBalance: {balance}\n{advice}") + Answer(
         drawing.getvalue().rstrip("\n"), picture
     )

@@ -24,27 +24,19 @@ class Answer:
 
 
 def paragraph(text: str) -> Answer:
-    return Answer(text, f'<p style="white-space: pre-wrap">{_escaped(text)}</p>')
+    return Answer(text, f'<p style="white-space: pre-wrap; font-size: 0.95em">{_escaped(text)}</p>')
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Answer:
     if not rows:
         return Answer()
-    cells = [
-        [" ".join(without_colour(safe_text(str(cell))).split()) for cell in row] for row in (header, *rows)
-    ]
+    cells = [[" ".join(without_colour(safe_text(str(cell))).split()) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = [
-        "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-        for row in cells
-    ]
+    lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in cells]
     head, *body = (
-        "<tr>"
-        + "".join(f'<{tag} style="text-align: left">{_escaped(cell)}</{tag}>' for cell in row)
-        + "</tr>"
+        "<tr>" + "".join(f'<{tag} style="text-align: left">{_escaped(cell)}</{tag}>' for cell in row) + "</tr>"
         for tag, row in zip(["th", *["td"] * len(rows)], cells, strict=True)
     )
     return Answer(
-        "\n".join(lines),
-        f'<table style="margin-left: 0"><thead>{head}</thead><tbody>{"".join(body)}</tbody></table>',
+        "\n".join(lines), f'<table style="margin-left: 0"><thead>{head}</thead><tbody>{"".join(body)}</tbody></table>'
     )

@@ -23,11 +23,7 @@ def safe_bundle(data: dict[str, Any], metadata: dict[str, Any], notices: list[st
         except (ValueError, RecursionError) as error:
             notices.append(f"An output of type {excerpt(mime, 60)} was dropped: {error}.")
     sizes = {
-        mime: {
-            key: given[key]
-            for key in ("width", "height")
-            if type(given.get(key)) is int and 0 < given[key] < 1e5
-        }
+        mime: {key: given[key] for key in ("width", "height") if type(given.get(key)) is int and 0 < given[key] < 1e5}
         for mime, given in metadata.items()
         if mime in PICTURES and isinstance(given, dict)
     }

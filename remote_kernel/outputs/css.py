@@ -20,11 +20,7 @@ _FUNCTIONS = re.compile(
 def _is_inert(tokens: Iterable[Any], depth: int = 0) -> bool:
     for token in tokens:
         if token.type == "function":
-            if (
-                depth > 5
-                or not _FUNCTIONS.fullmatch(token.lower_name)
-                or not _is_inert(token.arguments, depth + 1)
-            ):
+            if depth > 5 or not _FUNCTIONS.fullmatch(token.lower_name) or not _is_inert(token.arguments, depth + 1):
                 return False
         elif token.type == "url":
             if not re.fullmatch(r"#[\w.:-]+", token.value):

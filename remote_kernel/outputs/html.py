@@ -22,9 +22,7 @@ _ATTRIBUTES = {
     "details": {"open"},
     "progress": {"value", "max"},
 }
-_ACTIVE = re.compile(
-    r"<(script|iframe|object|embed|video|audio|link)\b|\son[a-z]+\s*=|javascript:", re.IGNORECASE
-)
+_ACTIVE = re.compile(r"<(script|iframe|object|embed|video|audio|link)\b|\son[a-z]+\s*=|javascript:", re.IGNORECASE)
 _STYLE_SHEET = re.compile(r"<style\b[^<>]*>([^<]*)", re.IGNORECASE)
 MAX_DEPTH = 400
 
@@ -42,10 +40,7 @@ def safe_html(source: str, notices: list[str]) -> str:
         if attribute == "id":
             return f"{scope}-{value}"
         if attribute == "class":  # the front end's own classes would bring its styles, and its behaviour
-            return (
-                " ".join(name for name in value.split() if not name.lower().startswith(("jp-", "lm-")))
-                or None
-            )
+            return " ".join(name for name in value.split() if not name.lower().startswith(("jp-", "lm-"))) or None
         if attribute == "href":
             return value if re.match(r"https?://|mailto:", value, re.IGNORECASE) else None
         if attribute == "src":
@@ -80,9 +75,7 @@ def _check_nesting(source: str) -> None:
     open_tags: dict[str, int] = {}
     depth = 0
     for closing, name in re.findall(r"<(/?)([a-z][^\s/>]*)", source.lower()):
-        if not re.fullmatch(
-            "br|hr|img|p|li|t[dhr]|col|d[dt]|option|input|meta|link|path|use|rect|line|circle", name
-        ):
+        if not re.fullmatch("br|hr|img|p|li|t[dhr]|col|d[dt]|option|input|meta|link|path|use|rect|line|circle", name):
             step = -min(1, open_tags.get(name, 0)) if closing else 1
             open_tags[name] = open_tags.get(name, 0) + step
             depth += step

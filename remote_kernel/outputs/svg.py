@@ -35,9 +35,7 @@ def safe_svg(source: str, notices: list[str]) -> str:
     _check_reuse(clean)
     clean.attrib.update({"xmlns": "http://www.w3.org/2000/svg", "class": scope})
     if dropped:
-        notices.append(
-            "Script or remote content in an SVG was dropped: a sandbox may not run or load anything here."
-        )
+        notices.append("Script or remote content in an SVG was dropped: a sandbox may not run or load anything here.")
     return ElementTree.tostring(clean, encoding="unicode")
 
 
@@ -64,9 +62,7 @@ def _copy(element: ElementTree.Element, scope: str, depth: int, dropped: list[st
     if tag == "style":
         copy.text = css.scoped_stylesheet(element.text or "", f".{scope}").replace(">", " ")
     elif tag not in ("title", "desc"):  # an HTML parser would read their children as HTML
-        copy.extend(
-            _copy(child, scope, depth + 1, dropped) for child in element if _local(child.tag) in _ELEMENTS
-        )
+        copy.extend(_copy(child, scope, depth + 1, dropped) for child in element if _local(child.tag) in _ELEMENTS)
         dropped += [child.tag for child in element if _local(child.tag) in ("script", "foreignObject")]
     return copy
 

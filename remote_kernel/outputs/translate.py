@@ -22,9 +22,7 @@ class Translator:
         text = safe_text(text)
         return {"output_type": "stream", "name": name, "text": text} if text else None
 
-    def rich(
-        self, kind: str, data: Any, metadata: Any, identity: str | None, notices: list[str]
-    ) -> Output | None:
+    def rich(self, kind: str, data: Any, metadata: Any, identity: str | None, notices: list[str]) -> Output | None:
         data, metadata = safe_bundle(data, metadata, notices)
         if not data or (kind == "update" and not identity):
             return None
@@ -38,14 +36,9 @@ class Translator:
 
 def safe_error(name: str, value: str, traceback: str = "") -> RemoteError:
     name = name if name.isidentifier() and len(name) < 100 else "RemoteError"
-    value, text = (
-        safe_text(value[:30_000]),
-        safe_text(traceback[:30_000]).rstrip() or f"{name}: {value[:30_000]}",
-    )
+    value, text = (safe_text(value[:30_000]), safe_text(traceback[:30_000]).rstrip() or f"{name}: {value[:30_000]}")
     text = re.sub(
-        r'(?m)^([ |]*)File "<cell (\d+)[^">]*>", line',
-        rf"\1Cell {_GREEN}In[\2]{_PLAIN}, line",
-        safe_text(text),
+        r'(?m)^([ |]*)File "<cell (\d+)[^">]*>", line', rf"\1Cell {_GREEN}In[\2]{_PLAIN}, line", safe_text(text)
     )
     text = re.sub(rf"(?m)^([\w.]*\b{name})(?=:|$)", rf"{_RED}\1{_PLAIN}", text)
     return RemoteError(name, value, text.split("\n"))

@@ -50,9 +50,7 @@ class Account:
         known = self.quotes.get(self.quote_key(call))
         return known[0].amount if known else call.list_price
 
-    def send(
-        self, service: str, path: str, body: bytes | None, headers: Mapping[str, str], seconds: float
-    ) -> Response:
+    def send(self, service: str, path: str, body: bytes | None, headers: Mapping[str, str], seconds: float) -> Response:
         return self.transport.send(self.origin(service) + path, body, headers, seconds, self.settings.proxy)
 
     def fetch(self, service: str, path: str, body: bytes | None, tick: Callable[[], None]) -> Response:

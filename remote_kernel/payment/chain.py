@@ -26,9 +26,7 @@ class Chain:
         self._post = post
 
     def _ask(self, read: Callable[[Any], Any], method: str, *parameters: Any) -> Any:
-        response = self._post(
-            json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": parameters}).encode()
-        )
+        response = self._post(json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": parameters}).encode())
         try:
             return read(json.loads(response.body)["result"])
         except _MALFORMED:
@@ -53,9 +51,7 @@ class Chain:
                     *("eth_getBlockByNumber", "latest", False),
                 )
             # Asking about the block whose time we read: "unused" is final only once that is past the expiry.
-            if self._call(
-                _AUTHORIZATION_STATE + _word(payment["payer"]) + _word(payment["nonce"]), hex(block)
-            ):
+            if self._call(_AUTHORIZATION_STATE + _word(payment["payer"]) + _word(payment["nonce"]), hex(block)):
                 transaction, amount = self._settlement(payment, block, now)
                 ledger.mark(payment["nonce"], "settled", transaction, amount)
             elif now >= payment["valid_before"]:
@@ -76,15 +72,11 @@ class Chain:
         def read_amount(receipt: Any) -> int:
             logs = [log for log in receipt["logs"] if log["address"].lower() == USDC.lower()]
             used = [log["topics"] for log in logs].index(search["topics"])
-            values = [
-                int(log["data"], 16) for log in logs[used:] + logs[:used] if log["topics"][0] == _TRANSFER
-            ]
+            values = [int(log["data"], 16) for log in logs[used:] + logs[:used] if log["topics"][0] == _TRANSFER]
             return [value for value in values if value in (payment["amount"], payment["rival"])][0]
 
         try:
-            transaction = self._ask(
-                lambda logs: f"0x{int(logs[0]['transactionHash'], 16):064x}", "eth_getLogs", search
-            )
+            transaction = self._ask(lambda logs: f"0x{int(logs[0]['transactionHash'], 16):064x}", "eth_getLogs", search)
             if payment["rival"]:
                 amount = self._ask(read_amount, "eth_getTransactionReceipt", transaction)
         except ProviderError:

@@ -116,9 +116,7 @@ class Exchange:
     def _authorize(self, offer: Offer) -> tuple[dict[str, str], float]:
         self.check(offer)
         if offer.upfront:
-            self.purse.notice(
-                f"{self.call.provider} takes payment before it runs, so it charges for failures too."
-            )
+            self.purse.notice(f"{self.call.provider} takes payment before it runs, so it charges for failures too.")
         signer = self.account.wallet.signer(self.purse.console)
         while True:
             waiting.check()
@@ -174,23 +172,20 @@ class Exchange:
 
     def _failure(self, response: Response) -> ProviderError:
         provider, body = self.call.provider, response.body[:2000].decode(errors="replace")
-        if response.status == 402 and not protocol.may_have_run(response):
-            reason = protocol.refusal_reason(response)
+        reason = protocol.refusal_reason(response)
+        if response.status == 402 and protocol.was_turned_away(response):
             advice = "Run the cell again; if that fails too, `sandbox-kernel doctor` may say why."
             if re.search("insufficient|unfunded", reason, re.IGNORECASE):
                 advice = f"Send USDC on Base to {self.account.wallet.address()} (`%sandbox wallet` shows its balance)."
-            elif re.search("valid_(after|before)|expired", reason):
-                advice = "Check that this machine's clock is right."
-            return PaymentError(
-                f"{provider} did not accept the payment ({excerpt(reason)}). {advice}", 402, body
-            )
+            return PaymentError(f"{provider} did not accept the payment ({excerpt(reason)}). {advice}", 402, body)
         if 400 <= response.status < 500 and response.status not in (402, 408, 409):
-            return ProviderError(
-                f"{provider} refused the request: {_describe(response)}.", response.status, body
-            )
-        what = f"HTTP 402 {excerpt(protocol.refusal_reason(response))}" if response.status == 402 else None
+            return ProviderError(f"{provider} refused the request: {_describe(response)}.", response.status, body)
+        what = f"HTTP 402 {excerpt(reason)}" if response.status == 402 else None
+        if what and re.search("valid_(after|before)|expired", reason):
+            what += " (is this machine's clock right?)"
         return UnknownOutcomeError(
-            f"The paid call to {provider} gave no result: {what or _describe(response)}. It is not sent again by itself.",
+            f"The paid call to {provider} gave no result: {what or _describe(response)}. It is not sent again "
+            "by itself.",
             response.status,
             body,
         )

@@ -115,9 +115,7 @@ class Ledger:
     def hold(self, identity: str, session: str, amount: int) -> None:
         self._query("DELETE FROM holds WHERE id = ? OR expires < ?", identity, time.time())
         if amount:
-            self._query(
-                "INSERT INTO holds VALUES (?, ?, ?, ?)", identity, session, amount, time.time() + HOLD_SECONDS
-            )
+            self._query("INSERT INTO holds VALUES (?, ?, ?, ?)", identity, session, amount, time.time() + HOLD_SECONDS)
 
     def record(self, authorization: dict[str, str], session: str, notebook: str, provider: str) -> None:
         """A second signature with the same nonce keeps the earlier amount as its rival, and the later expiry."""

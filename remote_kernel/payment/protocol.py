@@ -38,9 +38,7 @@ class Receipt:
 
 def _object(data: str | bytes, encoded: bool) -> dict[str, Any]:
     try:
-        value = (
-            json.loads(base64.b64decode(data) if encoded else data) if len(data) < MAX_QUOTE_BYTES else None
-        )
+        value = json.loads(base64.b64decode(data) if encoded else data) if len(data) < MAX_QUOTE_BYTES else None
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
@@ -155,12 +153,7 @@ def read_receipt(response: Response) -> Receipt | None:
 def refusal_reason(response: Response) -> str:
     """Why a paid request got a 402, from wherever this seller puts it."""
     receipt, body = read_receipt(response), _object(response.body, False)
-    parts = (
-        receipt and receipt.reason,
-        read_quote(response).get("error"),
-        body.get("code"),
-        body.get("error"),
-    )
+    parts = (receipt and receipt.reason, read_quote(response).get("error"), body.get("code"), body.get("error"))
     return " ".join(dict.fromkeys(str(part) for part in parts if part))
 
 
@@ -168,3 +161,9 @@ def may_have_run(response: Response) -> bool:
     """Whether a 402 to a paid request came from settlement, rather than from the check before the run."""
     signs = "settle|pending|transaction|simulation|already|replay|nonce|used"
     return bool(read_receipt(response) or re.search(signs, refusal_reason(response), re.IGNORECASE))
+
+
+def was_turned_away(response: Response) -> bool:
+    """Whether a 402 to a paid request is known to come from the check before the run."""
+    signs = "insufficient|unfunded|signature|mismatch|no matching|invalid_(payload|network|x402)|scheme|payment_invalid"
+    return not may_have_run(response) and bool(re.search(signs, refusal_reason(response), re.IGNORECASE))

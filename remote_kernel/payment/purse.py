@@ -33,8 +33,10 @@ class Purse:
 
     @property
     def room(self) -> int:
-        """What the cell cap still allows."""
-        return self.account.settings.max_per_cell - self.total
+        """What all the caps still allow this cell."""
+        usage, settings = self.account.ledger.usage(self.account.session, self._identity), self.account.settings
+        left = (settings.max_per_session - usage.session, settings.max_per_day - usage.day)
+        return min(settings.max_per_cell - self.total, *left)
 
     def notice(self, text: str) -> None:
         if text and text not in self.notices:

@@ -48,16 +48,13 @@ class Secret:
 class Signer:
     def __init__(self, key: Secret, origin: str) -> None:
         if not _is_key(key):
-            raise WalletError(
-                f"{origin} is not a private key: that is 64 hexadecimal digits, with or without 0x."
-            )
+            raise WalletError(f"{origin} is not a private key: that is 64 hexadecimal digits, with or without 0x.")
         self._account = accounts().from_key(bytes.fromhex(_digits(key)))
         self.address: str = self._account.address
 
     def sign(self, authorization: dict[str, str]) -> str:
         message = {
-            name: int(value) if _FIELDS[name] == "uint256" else value.lower()
-            for name, value in authorization.items()
+            name: int(value) if _FIELDS[name] == "uint256" else value.lower() for name, value in authorization.items()
         }
         return "0x" + bytes(self._account.sign_typed_data(_DOMAIN, _TYPES, message).signature).hex()
 

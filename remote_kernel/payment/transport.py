@@ -15,13 +15,7 @@ from ..settings import KEY_VARIABLE, is_loopback
 from .call import Response
 
 MAX_BODY_BYTES = 48_000_000
-_NEVER_SENT = (
-    httpx.ConnectError,
-    httpx.ConnectTimeout,
-    httpx.PoolTimeout,
-    httpx.ProxyError,
-    httpx.InvalidURL,
-)
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError, httpx.InvalidURL)
 
 
 class Transport:
@@ -44,9 +38,7 @@ class Transport:
         self._opened.append(client)
         return client
 
-    def send(
-        self, url: str, body: bytes | None, headers: Mapping[str, str], seconds: float, proxy: str
-    ) -> Response:
+    def send(self, url: str, body: bytes | None, headers: Mapping[str, str], seconds: float, proxy: str) -> Response:
         """Raises ProviderDownError only if nothing was sent. Every other failure is a broken response."""
         address = urlsplit(url)
         client = self._client(is_loopback(address.hostname), address.scheme != "http", proxy)

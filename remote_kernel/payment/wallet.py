@@ -48,9 +48,7 @@ class Wallet:
         except FileNotFoundError:
             raise WalletError(NO_WALLET) from None
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise WalletError(
-                f"{self.path} cannot be read ({error!r}). Put your backup in its place."
-            ) from None
+            raise WalletError(f"{self.path} cannot be read ({error!r}). Put your backup in its place.") from None
         if version != FORMAT_VERSION:
             raise WalletError(f"{self.path} is in format {version}, from a newer sandbox-kernel. Upgrade.")
         return record
@@ -65,9 +63,7 @@ class Wallet:
 
     def signer(self, console: Console) -> Signer:
         if not self._signer:
-            self._signer = (
-                Signer(_environment_key(), KEY_VARIABLE) if _environment_key() else self.unlock(console)
-            )
+            self._signer = Signer(_environment_key(), KEY_VARIABLE) if _environment_key() else self.unlock(console)
         return self._signer
 
     def unlock(self, console: Console) -> Signer:
@@ -117,9 +113,7 @@ def _write(path: Path, record: dict[str, Any]) -> None:
     try:
         write_private(path, json.dumps(record, indent=1).encode(), replace=False)
     except OSError as error:
-        raise WalletError(
-            f"{path} was not written ({error.strerror}). An existing file is never replaced."
-        ) from None
+        raise WalletError(f"{path} was not written ({error.strerror}). An existing file is never replaced.") from None
 
 
 def _password(console: Console, prompt: str) -> Secret:

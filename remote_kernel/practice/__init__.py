@@ -28,6 +28,4 @@ def start(settings: Settings, runs_code: bool) -> Practice:
             "`sandbox-kernel config set practice_unisolated on`"
             + (" (a config file inside the working directory does not count)." if is_notebooks_own else ".")
         )
-    return Practice(
-        isolated, Path(settings.practice_wheels).expanduser() if settings.practice_wheels else None
-    )
+    return Practice(isolated, Path(settings.practice_wheels).expanduser() if settings.practice_wheels else None)

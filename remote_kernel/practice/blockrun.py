@@ -35,9 +35,7 @@ class _Sandbox:
         self._answers: dict[str, Future[dict[str, Any]]] = {}
         self._lock = threading.Lock()
         self._started: Future[subprocess.Popen[bytes]] = Future()
-        threading.Thread(
-            target=self._live, args=(machine, config["memory"] << 20, wheels), daemon=True
-        ).start()
+        threading.Thread(target=self._live, args=(machine, config["memory"] << 20, wheels), daemon=True).start()
         self._agent = self._started.result(30)
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -52,9 +50,7 @@ class _Sandbox:
         writable = ["--bind", str(python.packages), str(python.packages), "--die-with-parent"]
         command, pipe = ["python", "-P", str(GUEST / "agent.py")], subprocess.PIPE
         with machine.box() as work:
-            agent = machine.start(
-                command, work, python, Limits(0, memory), env, writable, stdin=pipe, stdout=pipe
-            )
+            agent = machine.start(command, work, python, Limits(0, memory), env, writable, stdin=pipe, stdout=pipe)
             self._started.set_result(agent)
             machine.watch(agent, memory, lambda: not self.is_running)
         self.expires = 0
@@ -103,8 +99,7 @@ class BlockRun(Service):
         if action == "create":
             config = {"image": "python:3.11", "timeout": 300, "cpu": 1, "memory": 512, "gpu": None}
             require(
-                body.keys() <= config.keys() and body.get("image", "python:3.11") == "python:3.11",
-                "Invalid request",
+                body.keys() <= config.keys() and body.get("image", "python:3.11") == "python:3.11", "Invalid request"
             )
             config |= body
             return self._price(config), lambda: self._create(config)
@@ -113,9 +108,7 @@ class BlockRun(Service):
         require(isinstance(body.get("sandbox_id"), str), "Invalid request: sandbox_id")
         if action == "exec":
             command, timeout = body.get("command"), body.get("timeout", 60)
-            require(
-                isinstance(command, list) and 1 <= len(command) <= 32, "Invalid request: 32 strings at most"
-            )
+            require(isinstance(command, list) and 1 <= len(command) <= 32, "Invalid request: 32 strings at most")
             require(
                 all(len(word.encode("utf-16-le")) <= 4000 for word in command or ()),
                 "Invalid request: 2000 characters at most",
@@ -127,9 +120,7 @@ class BlockRun(Service):
         most_cpu, most_memory = (8, 32_768) if config["gpu"] else (1, 1024)
         require(config["gpu"] in _RATES and type(config["timeout"]) is int, "Invalid request")
         require(
-            10 <= config["timeout"] <= 86_400
-            and config["cpu"] <= most_cpu
-            and config["memory"] <= most_memory,
+            10 <= config["timeout"] <= 86_400 and config["cpu"] <= most_cpu and config["memory"] <= most_memory,
             "Invalid request",
         )
         flat, hourly = (round(rate * 1e6) for rate in _RATES[config["gpu"]])

@@ -41,9 +41,7 @@ class PlayChain:
             return "invalid_exact_evm_payload_authorization_valid_after"
         if int(authorization["validBefore"]) < self.now() + 6:
             return "invalid_exact_evm_payload_authorization_valid_before"
-        return (
-            "insufficient_funds" if self.balance(authorization["from"]) < int(authorization["value"]) else ""
-        )
+        return "insufficient_funds" if self.balance(authorization["from"]) < int(authorization["value"]) else ""
 
     def settle(self, authorization: dict[str, str]) -> Transfer | None:
         with self._lock:

@@ -64,18 +64,11 @@ class Clervo(Service):
         command = body.get("command") or [*inline, body.get("code", ""), *body.get("args", [])]
         if ("command" in body) == bool(inline) or len(command) > 32 or not all(command):
             raise _problem("sandbox_command_invalid")
-        if re.search("[\x00-\x1f\x7f]", "".join(command)) or (
-            "command" in body and max(map(len, command)) > 4096
-        ):
+        if re.search("[\x00-\x1f\x7f]", "".join(command)) or ("command" in body and max(map(len, command)) > 4096):
             raise _problem("sandbox_command_invalid")
-        files = {
-            file["path"]: base64.b64decode(file["contentBase64"], validate=True)
-            for file in body.get("files", [])
-        }
+        files = {file["path"]: base64.b64decode(file["contentBase64"], validate=True) for file in body.get("files", [])}
         wanted = [artifact["path"] for artifact in body.get("artifactPaths", [])]
-        if not all(
-            is_relative(path) and re.fullmatch(r"[A-Za-z0-9._ /-]{1,256}", path) for path in [*files, *wanted]
-        ):
+        if not all(is_relative(path) and re.fullmatch(r"[A-Za-z0-9._ /-]{1,256}", path) for path in [*files, *wanted]):
             raise _problem("sandbox_path_invalid")
         stdin = base64.b64decode(body.get("stdinBase64", ""), validate=True)
         if sum(map(len, [stdin, *files.values(), *(word.encode() for word in command)])) > 1 << 20:
@@ -94,10 +87,7 @@ class Clervo(Service):
         if not re.fullmatch("[A-Za-z0-9][A-Za-z0-9._:-]{7,127}", key):
             raise _problem("invalid_idempotency_key")
         offer = self.offer(request, price)
-        offer["extra"]["clervo"] = {
-            "quoteId": f"quote_{secrets.token_hex(8)}",
-            "requestHash": f"sha256:{digest}",
-        }
+        offer["extra"]["clervo"] = {"quoteId": f"quote_{secrets.token_hex(8)}", "requestHash": f"sha256:{digest}"}
         operation = self._operations.setdefault(key, _Operation(digest, offer))
         for old in list(self._operations)[:-_KEPT_OPERATIONS]:
             del self._operations[old]
@@ -108,9 +98,7 @@ class Clervo(Service):
         if operation.started:
             operation.spoiled = operation.spoiled or time.monotonic() - operation.started > 30
             raise (
-                _problem("execution_unknown", 503)
-                if operation.spoiled
-                else _problem("idempotency_in_progress", 409)
+                _problem("execution_unknown", 503) if operation.spoiled else _problem("idempotency_in_progress", 409)
             )
         if not self.payment(request):
             return self.challenge(request, operation.offer, "Payment required")
@@ -131,25 +119,15 @@ class Clervo(Service):
         return Reply(200, reply.body, self.receipt(transfer.transaction))
 
     def _run(
-        self,
-        command: list[str],
-        files: dict[str, bytes],
-        wanted: list[str],
-        stdin: bytes,
-        limits: dict[str, int],
+        self, command: list[str], files: dict[str, bytes], wanted: list[str], stdin: bytes, limits: dict[str, int]
     ) -> Reply:
         bounds = Limits(
-            limits["wallTimeMs"] / 1000,
-            limits["memoryBytes"],
-            -(-limits["cpuMillis"] // 1000),
-            limits["diskBytes"],
+            limits["wallTimeMs"] / 1000, limits["memoryBytes"], -(-limits["cpuMillis"] // 1000), limits["diskBytes"]
         )
         with self.machine.box() as work:
             for path, content in files.items():
                 put(work, path, content)
-            done = self.machine.run(
-                command, work, self.machine.shared_python("none", "python3.12"), bounds, stdin
-            )
+            done = self.machine.run(command, work, self.machine.shared_python("none", "python3.12"), bounds, stdin)
             artifacts = {path: (work / path).read_bytes() for path in wanted if is_own_file(work, path)}
         too_much = len(done.stdout + done.stderr) > limits["outputBytes"]
         too_large = sum(map(len, artifacts.values())) > limits["artifactBytes"] or not all(artifacts.values())
@@ -160,15 +138,9 @@ class Clervo(Service):
             "stdoutBase64": _base64(done.stdout[: limits["outputBytes"] // 2] if too_much else done.stdout),
             "stderrBase64": _base64(b"" if too_much else done.stderr),
             "artifacts": [
-                {
-                    "filename": path.rpartition("/")[2],
-                    "bytes": len(content),
-                    "contentBase64": _base64(content),
-                }
+                {"filename": path.rpartition("/")[2], "bytes": len(content), "contentBase64": _base64(content)}
                 for path, content in ({} if killed else artifacts).items()
             ],
         }
         receipt = {"settlement": {"status": "settled"}}
-        return Reply(
-            200, {"state": "RECEIPTED", "replayed": False, "result": {"output": output}, "receipt": receipt}
-        )
+        return Reply(200, {"state": "RECEIPTED", "replayed": False, "result": {"output": output}, "receipt": receipt})

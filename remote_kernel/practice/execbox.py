@@ -34,9 +34,7 @@ _COMPILE = Limits(wall=20, memory=512_000_000, cpu=15)
 
 def _is_installed(identity: int) -> bool:
     program = (_LANGUAGES[identity][2] or _LANGUAGES[identity][3]).split()[0]
-    return program == "python3" or bool(
-        shutil.which(program, path=None if program == "node" else SYSTEM_PATH)
-    )
+    return program == "python3" or bool(shutil.which(program, path=None if program == "node" else SYSTEM_PATH))
 
 
 class Execbox(Service):
@@ -49,23 +47,15 @@ class Execbox(Service):
     def get(self, path: str) -> Reply:
         if path != "/languages":
             return super().get(path)
-        return Reply(
-            200, [{"id": key, "name": entry[0]} for key, entry in _LANGUAGES.items() if _is_installed(key)]
-        )
+        return Reply(200, [{"id": key, "name": entry[0]} for key, entry in _LANGUAGES.items() if _is_installed(key)])
 
     def accept(self, request: Request) -> tuple[int, Callable[[], Reply]]:
         if request.path != "/batch":
             raise Rejected("not found", 404)
         submissions: Any = request.json().get("submissions")
-        require(
-            isinstance(submissions, list) and 1 <= len(submissions) <= 20,
-            "submissions must hold 1 to 20 items",
-        )
+        require(isinstance(submissions, list) and 1 <= len(submissions) <= 20, "submissions must hold 1 to 20 items")
         for item in submissions:
-            require(
-                isinstance(item.get("source_code"), str) and len(item["source_code"]) <= 100_000,
-                "bad source_code",
-            )
+            require(isinstance(item.get("source_code"), str) and len(item["source_code"]) <= 100_000, "bad source_code")
             require(type(item.get("language_id")) is int, "language_id must be a number")
         return 1_500, lambda: self._batch(submissions)
 
@@ -79,9 +69,7 @@ class Execbox(Service):
             with ThreadPoolExecutor(len(submissions)) as pool:
                 return Reply(200, list(pool.map(self._judge, submissions)))
         except UnicodeDecodeError:
-            return Reply(
-                400, {"error": "some attributes cannot be converted to UTF-8, use base64_encoded=true"}
-            )
+            return Reply(400, {"error": "some attributes cannot be converted to UTF-8, use base64_encoded=true"})
         finally:
             with self._lock:
                 self.queued -= len(submissions)
@@ -91,14 +79,9 @@ class Execbox(Service):
             return {}
         name, file, build, command = _LANGUAGES[item["language_id"]]
         options, arguments = (
-            re.sub("[$&;<>|`]", "", item.get(key, ""))[:512]
-            for key in ("compiler_options", "command_line_arguments")
+            re.sub("[$&;<>|`]", "", item.get(key, ""))[:512] for key in ("compiler_options", "command_line_arguments")
         )
-        answer: dict[str, Any] = {
-            "stdout": None,
-            "stderr": None,
-            "language": {"id": item["language_id"], "name": name},
-        }
+        answer: dict[str, Any] = {"stdout": None, "stderr": None, "language": {"id": item["language_id"], "name": name}}
         python = self.machine.shared_python("none", "python3.8")
         with self._workers, self.machine.box() as work:
             (work / file).write_text(item["source_code"], encoding="utf-8")
@@ -106,11 +89,7 @@ class Execbox(Service):
                 built = self.machine.run(["sh", "-c", build.format(options)], work, python, _COMPILE)
                 answer["compile_output"] = (built.stdout + built.stderr).decode() or None
                 if built.code:
-                    return answer | {
-                        "exit_code": None,
-                        "time": None,
-                        "status": {"id": 6, "description": _STATUSES[6]},
-                    }
+                    return answer | {"exit_code": None, "time": None, "status": {"id": 6, "description": _STATUSES[6]}}
             run = ["sh", "-c", f"exec {command} {arguments}"] if arguments else command.split()
             done = self.machine.run(run, work, python, _RUN, item.get("stdin", "").encode())
         status = 5 if done.timed_out else 11 if done.code else 3

@@ -106,9 +106,7 @@ class Machine:
         python.visible = [prefix, GUEST, executable, executable.parents[1] / "lib"]
         python.packages.mkdir(parents=True)
         (prefix / "bin").mkdir()
-        (prefix / "pyvenv.cfg").write_text(
-            f"home = {executable.parent}\ninclude-system-site-packages = false\n"
-        )
+        (prefix / "pyvenv.cfg").write_text(f"home = {executable.parent}\ninclude-system-site-packages = false\n")
         for name in ("python", "python3"):
             (prefix / "bin" / name).symlink_to(executable)
         if node := shutil.which("node"):
@@ -117,9 +115,7 @@ class Machine:
         for folder in host_packages() if packages != "none" else ():
             python.visible.append(folder)
             for entry in folder.iterdir():
-                hidden = entry.suffix == ".pth" or (
-                    packages != "all" and entry.name.startswith(_JUPYTER_ONLY)
-                )
+                hidden = entry.suffix == ".pth" or (packages != "all" and entry.name.startswith(_JUPYTER_ONLY))
                 if not hidden and not os.path.lexists(python.packages / entry.name):
                     (python.packages / entry.name).symlink_to(entry)
         return python
@@ -156,36 +152,12 @@ class Machine:
         # The limit on data only backs up `watch`, which is closer to a real sandbox's memory limit.
         ulimits = f"ulimit -f {limits.file_bytes // 512}; ulimit -d {(limits.memory + 300_000_000) // 1024} 2>/dev/null"
         ulimits += f"; ulimit -t {limits.cpu + 1}; ulimit -S -t {limits.cpu}" if limits.cpu else ""
-        settings = [
-            f"{key}={value}" for key, value in (env or {}).items()
-        ]  # these must not reach bubblewrap itself
-        wrapped = [
-            "/bin/sh",
-            "-c",
-            f'{ulimits}; exec "$@"',
-            "sh",
-            *(["env", *settings] if settings else []),
-            *command,
-        ]
+        settings = [f"{key}={value}" for key, value in (env or {}).items()]  # these must not reach bubblewrap itself
+        wrapped = ["/bin/sh", "-c", f'{ulimits}; exec "$@"', "sh", *(["env", *settings] if settings else []), *command]
         if self.isolated:
             writable = ["--bind", str(work), str(work), *["--bind", *[str(self.root / "fonts")] * 2]]
-            view = [
-                *_read_only(_SYSTEM),
-                "--bind",
-                str(work.parent / "tmp"),
-                "/tmp",
-                *_read_only(python.visible),
-            ]
-            wrapped = [
-                str(shutil.which("bwrap")),
-                *view,
-                *writable,
-                *extra,
-                *_ISOLATION,
-                "--remount-ro",
-                "/",
-                *wrapped,
-            ]
+            view = [*_read_only(_SYSTEM), "--bind", str(work.parent / "tmp"), "/tmp", *_read_only(python.visible)]
+            wrapped = [str(shutil.which("bwrap")), *view, *writable, *extra, *_ISOLATION, "--remount-ro", "/", *wrapped]
         process = subprocess.Popen(wrapped, cwd=work, env=environment, start_new_session=True, **streams)
         self._processes.add(process)
         return process
@@ -200,9 +172,7 @@ class Machine:
         env: dict[str, str] | None = None,
     ) -> Finished:
         with contextlib.ExitStack() as stack:
-            given, out, err = (
-                stack.enter_context(tempfile.TemporaryFile("a+b", dir=self.root)) for _ in range(3)
-            )
+            given, out, err = (stack.enter_context(tempfile.TemporaryFile("a+b", dir=self.root)) for _ in range(3))
             given.write(stdin)
             given.seek(0)
             started = time.monotonic()
@@ -227,9 +197,7 @@ class Machine:
                     _kill_tree(process)
                 with contextlib.suppress(psutil.Error):
                     root = psutil.Process(process.pid)
-                    sizes = {
-                        member: _private_bytes(member) for member in (root, *root.children(recursive=True))
-                    }
+                    sizes = {member: _private_bytes(member) for member in (root, *root.children(recursive=True))}
                     if sum(sizes.values()) > memory:
                         max(sizes, key=sizes.__getitem__).kill()
 

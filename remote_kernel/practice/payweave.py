@@ -10,13 +10,7 @@ from .service import Rejected, Reply, Request, Service, require
 _COMMANDS = {
     "python": ["python", "-P", str(GUEST / "cell_executor.py")],
     "javascript": ["node", "--print", "-"],
-    "typescript": [
-        "node",
-        "--no-warnings",
-        "--experimental-strip-types",
-        "--input-type=module-typescript",
-        "-",
-    ],
+    "typescript": ["node", "--no-warnings", "--experimental-strip-types", "--input-type=module-typescript", "-"],
 }
 
 
@@ -30,10 +24,7 @@ class PayWeave(Service):
         body = {"language": "python", "timeout_ms": 30_000, "env": {}} | request.json()
         require(isinstance(body.get("code"), str), "code is required")
         require(body["language"] in _COMMANDS, "unknown interpreter")
-        require(
-            type(body["timeout_ms"]) is int and 1000 <= body["timeout_ms"] <= 60_000,
-            "timeout_ms is out of range",
-        )
+        require(type(body["timeout_ms"]) is int and 1000 <= body["timeout_ms"] <= 60_000, "timeout_ms is out of range")
         return 10_000, lambda: Reply(200, self._run(body))
 
     def _run(self, body: dict[str, Any]) -> dict[str, Any]:
@@ -51,9 +42,7 @@ class PayWeave(Service):
                 error = {"name": "TimeoutError", "message": "Execution timed out", "traceback": []}
                 answer |= {"stdout": "", "stderr": "", "error": error}
         elif done.code:
-            line = next(
-                (line for line in stderr.splitlines() if "Error: " in line), f"Error: {stderr.strip()}"
-            )
+            line = next((line for line in stderr.splitlines() if "Error: " in line), f"Error: {stderr.strip()}")
             if "bad option" in stderr:
                 line = "Error: practice runs TypeScript only with Node 22.6 or later"
             name, _, message = line.partition(": ")

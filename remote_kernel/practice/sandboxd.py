@@ -33,19 +33,12 @@ class Sandboxd(Service):
     def accept(self, request: Request) -> tuple[int, Callable[[], Reply]]:
         if request.path != "/v1/execute-command":
             raise Rejected("not found", 404)
-        body = {"files": {}, "outputs": [], "env": {}, "timeout": 60} | request.json()
+        body: dict[str, Any] = {"files": {}, "outputs": [], "env": {}, "timeout": 60} | request.json()
         sizes = [len(text.encode()) for text in body["files"].values()]
-        require(
-            isinstance(body.get("command"), str) and len(body["command"].encode()) <= 64_000, "bad command"
-        )
+        require(isinstance(body.get("command"), str) and len(body["command"].encode()) <= 64_000, "bad command")
         require(type(body["timeout"]) is int and 1 <= body["timeout"] <= 120, "timeout is out of range")
-        require(
-            len(sizes) <= 50 and max(sizes, default=0) <= _MB and sum(sizes) <= 4 * _MB, "files are too large"
-        )
-        require(
-            len(body["outputs"]) <= 20 and all(map(is_relative, [*body["files"], *body["outputs"]])),
-            "bad paths",
-        )
+        require(len(sizes) <= 50 and max(sizes, default=0) <= _MB and sum(sizes) <= 4 * _MB, "files are too large")
+        require(len(body["outputs"]) <= 20 and all(map(is_relative, [*body["files"], *body["outputs"]])), "bad paths")
         require(all(re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", key) for key in body["env"]), "bad env key")
         return 2_000, lambda: Reply(200, self._run(body))
 
@@ -64,8 +57,5 @@ class Sandboxd(Service):
                     answer["tooLargeOutputs"].append(path)
                 else:
                     answer["outputFiles"][path] = base64.b64encode((work / path).read_bytes()).decode()
-        streams = {
-            "stdout": done.stdout.decode(errors="replace"),
-            "stderr": done.stderr.decode(errors="replace"),
-        }
+        streams = {"stdout": done.stdout.decode(errors="replace"), "stderr": done.stderr.decode(errors="replace")}
         return answer | streams | {"exitCode": 124 if done.timed_out else done.code}

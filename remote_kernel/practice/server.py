@@ -35,17 +35,11 @@ FAULTS: dict[str, Fault] = {
     "rate limit": lambda service, request: Reply(429, {"error": "slow down"}, {"Retry-After": "0"}),
     "hang up after running": _after_running(lambda service, reply: None),
     "fail after running": _after_running(lambda service, reply: Reply(500, {"error": "internal"})),
-    "fail with receipt": _after_running(
-        lambda service, reply: Reply(500, {"error": "internal"}, reply.headers)
-    ),
+    "fail with receipt": _after_running(lambda service, reply: Reply(500, {"error": "internal"}, reply.headers)),
     "garbage": _after_running(lambda service, reply: Reply(200, b"<html>Welcome</html>", reply.headers)),
     "no receipt": _after_running(lambda service, reply: Reply(reply.status, reply.body)),
-    "redirect": _after_running(
-        lambda service, reply: Reply(307, b"", reply.headers | {"Location": "/again"})
-    ),
-    "settle late": _after_running(
-        lambda service, reply: Reply(402, {}, service.receipt("", "settlement_pending"))
-    ),
+    "redirect": _after_running(lambda service, reply: Reply(307, b"", reply.headers | {"Location": "/again"})),
+    "settle late": _after_running(lambda service, reply: Reply(402, {}, service.receipt("", "settlement_pending"))),
 }
 
 
@@ -63,7 +57,7 @@ class Practice:
         self.machine, self.chain = Machine(isolated), PlayChain()
         self.blockrun = BlockRun(self.machine, self.chain)
         self.blockrun.wheels = wheels
-        kinds = {"execbox": Execbox, "payweave": PayWeave, "sandboxd": Sandboxd, "clervo": Clervo}
+        kinds: dict[str, Any] = {"execbox": Execbox, "payweave": PayWeave, "sandboxd": Sandboxd, "clervo": Clervo}
         self.services: dict[str, Any] = {name: kind(self.machine, self.chain) for name, kind in kinds.items()}
         self.services["blockrun"] = self.blockrun
         self.latency = 0.0  # added to every round trip
@@ -90,19 +84,13 @@ class Practice:
                 call = request.json()
                 return Reply(
                     200,
-                    {
-                        "jsonrpc": "2.0",
-                        "id": call["id"],
-                        "result": self.chain.answer(call["method"], call["params"]),
-                    },
+                    {"jsonrpc": "2.0", "id": call["id"], "result": self.chain.answer(call["method"], call["params"])},
                 )
             service = self.services[name]
             if method == "GET":
                 return service.get(request.path)
             with self._lock:
-                fault = (
-                    self._faults[name].popleft() if self._faults[name] and service.payment(request) else None
-                )
+                fault = self._faults[name].popleft() if self._faults[name] and service.payment(request) else None
             return fault(service, request) if fault else service.post(request)
         except Rejected as rejection:
             return rejection.reply

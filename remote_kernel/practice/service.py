@@ -11,7 +11,10 @@ from typing import Any
 from .chain import TOKEN, PlayChain
 from .machine import Machine
 
-_STRUCT = "TransferWithAuthorization(address from,address to,uint256 value,uint256 validAfter,uint256 validBefore,bytes32 nonce)"
+_STRUCT = (
+    "TransferWithAuthorization(address from,address to,uint256 value,uint256 validAfter,uint256 "
+    "validBefore,bytes32 nonce)"
+)
 # Base USDC's EIP-712 domain separator, as it is on the chain
 _SEPARATOR = bytes.fromhex("02fa7265e7c5d81118673727957699e4d68f74cd74b7db77da710fe8a2c7834f")
 
@@ -76,11 +79,7 @@ class Service(ABC):
         if self.version == 2:
             terms = {"network": "eip155:8453", "amount": amount}
         else:
-            terms = {
-                "network": "base",
-                "maxAmountRequired": amount,
-                "resource": f"http://practice{request.path}",
-            }
+            terms = {"network": "base", "maxAmountRequired": amount, "resource": f"http://practice{request.path}"}
             terms |= {"description": "", "mimeType": "application/json"}
         return common | terms | {"extra": {"name": "USD Coin", "version": "2"}}
 
@@ -102,10 +101,7 @@ class Service(ABC):
         if not self.payment(request):
             return "Payment required"
         try:
-            payment, authorization = (
-                json.loads(base64.b64decode(self.payment(request))),
-                self.authorization(request),
-            )
+            payment, authorization = (json.loads(base64.b64decode(self.payment(request))), self.authorization(request))
             if payment["x402Version"] != self.version:
                 return "invalid_x402_version"
             if payment["accepted"] != offer if self.version == 2 else payment["network"] != offer["network"]:

@@ -77,9 +77,7 @@ class Provider(ABC):
     def _refuse(self, job: Job, **alternatives: str) -> None:
         for option, others in alternatives.items():
             if getattr(job, option):
-                raise UsageError(
-                    f"{self.name} has no --{option.replace('_', '-')} for this job. Use {others}."
-                )
+                raise UsageError(f"{self.name} has no --{option.replace('_', '-')} for this job. Use {others}.")
 
     def _check_size(self, what: str, length: int, limit: int) -> None:
         if length > limit:
@@ -125,15 +123,9 @@ def arguments(job: Job) -> list[str]:
         raise UsageError(f"--args cannot be split into words: {error}.") from None
 
 
-def exit_error(
-    code: int | None, seconds: float | None, timeout_code: int | None = None
-) -> RemoteError | None:
+def exit_error(code: int | None, seconds: float | None, timeout_code: int | None = None) -> RemoteError | None:
     if code and code == timeout_code:
-        return RemoteError(
-            "TimeLimitError", f"The program was stopped after {seconds:g} s. Give a longer --timeout."
-        )
+        return RemoteError("TimeLimitError", f"The program was stopped after {seconds:g} s. Give a longer --timeout.")
     if code in (137, -9):
-        return RemoteError(
-            "KilledError", "The sandbox killed the program, at its limit on time, memory or output."
-        )
+        return RemoteError("KilledError", "The sandbox killed the program, at its limit on time, memory or output.")
     return RemoteError("ExitError", f"The program exited with code {code}.") if code else None

@@ -86,9 +86,7 @@ class BlockRun(Provider):
         code = reply.exit_code if reply.returncode is None else reply.returncode
         error = exit_error(code, jobs[0].timeout or self.default_seconds if jobs else 60, timeout_code=-1)
         if code == 127 and re.search("python.*(not found|No such file)", reply.stderr or ""):
-            error = RemoteError(
-                "NoPythonError", "There is no Python in blockrun's sandbox. Use another provider."
-            )
+            error = RemoteError("NoPythonError", "There is no Python in blockrun's sandbox. Use another provider.")
         return [Completed(reply.stdout or "", reply.stderr or "", code, error)]
 
     def create(self, lifetime: int, gpu: str = "") -> Call:

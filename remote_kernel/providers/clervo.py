@@ -76,9 +76,7 @@ class Clervo(Provider):
         return max(allowance, SHORT_SECONDS - self.grace - self.margin)
 
     def runner_job(self, cargo: bytes, seconds: float, seeded: bool) -> Job:
-        return RunnerJob(
-            envelope.one_shot_program("sys.stdin.buffer.read()", seeded), stdin=cargo, timeout=seconds
-        )
+        return RunnerJob(envelope.one_shot_program("sys.stdin.buffer.read()", seeded), stdin=cargo, timeout=seconds)
 
     def request(self, jobs: list[Job], sandbox_id: str = "") -> Call:
         (job,) = jobs
@@ -87,14 +85,10 @@ class Clervo(Provider):
         settings = [f"{key}={value}" for key, value in job.env.items()]
         command = [*(["env", *settings] if settings else []), program, script, *arguments(job)]
         if len(command) > 32 or not all(0 < len(word) <= 4096 and word.isprintable() for word in command):
-            raise UsageError(
-                "clervo takes 32 words of --env and --args, none empty or with a control character."
-            )
+            raise UsageError("clervo takes 32 words of --env and --args, none empty or with a control character.")
         source = job.source.encode() or b"\n"
         stdin = job.stdin.encode() if isinstance(job.stdin, str) else job.stdin or b""
-        self._check_size(
-            "The source with its stdin", len(source + stdin + "".join(command).encode()), INPUT_BYTES
-        )
+        self._check_size("The source with its stdin", len(source + stdin + "".join(command).encode()), INPUT_BYTES)
         seconds = job.timeout or SHORT_SECONDS
         is_short = round(seconds, 3) <= SHORT_SECONDS
         body = {
@@ -118,9 +112,7 @@ class Clervo(Provider):
 
     def read(self, response: Response, jobs: list[Job]) -> list[Completed]:
         output = self._parse(response, _Reply).result.output
-        spilled = "".join(
-            file.contentBase64 for file in output.artifacts or () if file.filename in self.spill_files
-        )
+        spilled = "".join(file.contentBase64 for file in output.artifacts or () if file.filename in self.spill_files)
         try:
             stdout, stderr, reply = map(base64.b64decode, (output.stdoutBase64, output.stderrBase64, spilled))
         except ValueError:

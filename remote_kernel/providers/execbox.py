@@ -83,10 +83,7 @@ class Execbox(Provider):
         return str(stock if stock in matches else max(matches)) if matches else None
 
     def runner_job(self, cargo: bytes, seconds: float, seeded: bool) -> Job:
-        text, split = (
-            base64.b64encode(cargo).decode(),
-            SOURCE_CHARACTERS - 1000,
-        )  # the source's limit is known
+        text, split = (base64.b64encode(cargo).decode(), SOURCE_CHARACTERS - 1000)  # the source's limit is known
         program = envelope.one_shot_program(f"binascii.a2b_base64({text[:split]!r}+sys.stdin.read())", seeded)
         return RunnerJob(program, str(self.languages["python"]), text[split:], timeout=seconds)
 
@@ -98,9 +95,7 @@ class Execbox(Provider):
             self._check_size("The stdin", len(stdin_text(job)), STDIN_CHARACTERS)
             for option in (job.args, job.compiler_options):
                 if len(option) > 512 or re.search("[$&;<>|`]", option):
-                    raise UsageError(
-                        f"execbox would alter {option!r}: it allows 512 characters, none of $&;<>|`."
-                    )
+                    raise UsageError(f"execbox would alter {option!r}: it allows 512 characters, none of $&;<>|`.")
             optional = {
                 "stdin": stdin_text(job),
                 "command_line_arguments": job.args,
@@ -123,9 +118,7 @@ def is_encoding_failure(text: str) -> bool:
     return bool(re.search("utf-?8|base64_encoded", text, re.IGNORECASE))
 
 
-NOT_TEXT = RemoteError(
-    "OutputError", "The program printed bytes that are not UTF-8, which execbox cannot return."
-)
+NOT_TEXT = RemoteError("OutputError", "The program printed bytes that are not UTF-8, which execbox cannot return.")
 
 
 def _completed(item: _Submission) -> Completed:
@@ -133,9 +126,7 @@ def _completed(item: _Submission) -> Completed:
     stderr = (item.compile_output or "") + (item.stderr or "")
     done = Completed(item.stdout or "", stderr, item.exit_code if status in (3, 4, 11) else None)
     if status == 5:
-        done.error = RemoteError(
-            "TimeLimitError", "The program passed execbox's limit: 5 s of CPU, 10 s in all."
-        )
+        done.error = RemoteError("TimeLimitError", "The program passed execbox's limit: 5 s of CPU, 10 s in all.")
     elif status == 6:
         done.error = RemoteError("CompileError", f"The program did not compile.\n{stderr[:2000]}".strip())
     elif status == 8:

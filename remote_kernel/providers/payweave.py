@@ -69,17 +69,13 @@ class PayWeave(Provider):
         self._check_size("The source", len(job.source.encode()), SOURCE_BYTES)
         seconds = max(1, job.timeout or self.default_seconds)
         body = {"code": job.source, "language": job.lang, "timeout_ms": int(seconds * 1000)}
-        return Call(
-            self.name, "/run", as_json(body | ({"env": job.env} if job.env else {})), self.price, seconds
-        )
+        return Call(self.name, "/run", as_json(body | ({"env": job.env} if job.env else {})), self.price, seconds)
 
     def read(self, response: Response, jobs: list[Job]) -> list[Completed]:
         reply, job = self._parse(response, _Reply), jobs[0]
         done = Completed("".join(reply.logs.stdout), "".join(reply.logs.stderr))
         for result in reply.results:
-            bundle = {
-                _MIME[key]: value for key, value in result.items() if key in _MIME and value is not None
-            }
+            bundle = {_MIME[key]: value for key, value in result.items() if key in _MIME and value is not None}
             # One value arrives as an item for each type, ending with its text.
             if done.bundles and not done.bundles[-1].keys() & {"text/plain", "image/png", *bundle}:
                 done.bundles[-1].update(bundle)

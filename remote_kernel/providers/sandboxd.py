@@ -74,8 +74,7 @@ class Sandboxd(Provider):
         error = exit_error(code, jobs[0].timeout or self.default_seconds, timeout_code=124)
         if code == 127 and (isinstance(jobs[0], RunnerJob) or _NO_PYTHON in (stdout or "")):
             error = RemoteError(
-                "NoPythonError",
-                "There is no Python in sandboxd's sandbox. Use --lang sh, or `%sandbox use blockrun`.",
+                "NoPythonError", "There is no Python in sandboxd's sandbox. Use --lang sh, or `%sandbox use blockrun`."
             )
         try:
             files = [base64.b64decode((reply.outputFiles or {}).get(name, "")) for name in self.spill_files]

@@ -14,7 +14,7 @@ from . import wire
 
 class Channel:
     def __init__(self) -> None:
-        self.lock = _thread.RLock()  # type: ignore[attr-defined]
+        self.lock: Any = _thread.RLock()
         self.depth = 0
         self.deferred: BaseException | None = None
         self.forked = False

@@ -43,9 +43,7 @@ def reduce_class(cls: Any, dump: Dump) -> Any:
     if is_native(cls) or type(cls) in sys.modules["copyreg"].dispatch_table:
         return NotImplemented
     members = {k: v for k, v in vars(cls).items() if k not in _REMADE}
-    members = {
-        k: v for k, v in members.items() if getattr(v, "__objclass__", None) is not cls or _is_enum(cls)
-    }
+    members = {k: v for k, v in members.items() if _is_enum(cls) or getattr(v, "__objclass__", None) is not cls}
     members["__qualname__"] = cls.__qualname__
     state: dict[str, Any] = {"members": members}
     if isinstance(cls, abc.ABCMeta):
@@ -175,9 +173,7 @@ def _layout(cls: type) -> tuple[Any, dict[str, Any]] | None:
     members = [item for parent in cls.__mro__ if not is_native(parent) for item in vars(parent).items()]
     if base not in _PLAIN_BASES and base.__reduce__ is not BaseException.__reduce__:
         return None
-    if any(
-        name in _PICKLE_HOOKS and getattr(hook, "__module__", "") != "collections" for name, hook in members
-    ):
+    if any(name in _PICKLE_HOOKS and getattr(hook, "__module__", "") != "collections" for name, hook in members):
         return None
     return base, {name: slot for name, slot in members if isinstance(slot, types.MemberDescriptorType)}
 
@@ -201,9 +197,7 @@ def reduce_instance(value: Any, dump: Dump) -> Any:
         state["__dict__"] = object.__getattribute__(value, "__dict__")
     if base not in _PLAIN_BASES:
         state.update({name: getattr(value, name) for name in ("args", "__cause__") if getattr(value, name)})
-    items = (
-        list(dict.items(value) if base is dict else base.__iter__(value)) if base in (list, dict, set) else []
-    )
+    items = list(dict.items(value) if base is dict else base.__iter__(value)) if base in (list, dict, set) else []
     return _instance, (cls, base, _content(value, base)), (base, items, state), None, None, _fill_instance
 
 

@@ -107,7 +107,7 @@ def _mapping(*parts: Any) -> dict[Any, Any]:
 
 
 def _datetime(fold: int, place: Any, *fields: int) -> Any:
-    return datetime.datetime(*fields[4:], *fields[:4], tzinfo=zone(place), fold=fold)  # type: ignore[misc,arg-type]
+    return datetime.datetime(*fields[4:], *fields[:4], tzinfo=zone(place), fold=fold)
 
 
 def exactly(kind: type, value: Any) -> Any:
@@ -184,6 +184,9 @@ class _Parsing:
         raise ValueError("a JSON object")
 
 
+_PARSING: Any = _Parsing
+
+
 def loads(blob: bytes, name: str) -> Any:
     position = 0
 
@@ -212,15 +215,11 @@ def loads(blob: bytes, name: str) -> Any:
         header = data[:position]
         if len(data) > MAX_BYTES or not stream.eof or _count_values(header) > 2 * MAX_VALUES:
             raise ValueError("it is too large or cut short")
-        return decode(_json.make_scanner(_Parsing)(header.decode(), 0)[0], 0)
+        return decode(_json.make_scanner(_PARSING)(header.decode(), 0)[0], 0)
     except ImportError as error:
-        raise TransferError(
-            f"`{name}` needs the package {error.name}, which is not installed here."
-        ) from None
+        raise TransferError(f"`{name}` needs the package {error.name}, which is not installed here.") from None
     except Exception as error:
-        raise TransferError(
-            f"`{name}` could not be decoded: {type(error).__name__}: {error!s:.200}"
-        ) from None
+        raise TransferError(f"`{name}` could not be decoded: {type(error).__name__}: {error!s:.200}") from None
 
 
 def _count_values(header: bytes) -> int:

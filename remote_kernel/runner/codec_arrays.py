@@ -183,18 +183,12 @@ BUILDERS: dict[str, Any] = {
     "multi_index": lambda levels, codes, names: pd.MultiIndex(
         list(map(_small, levels)), list(map(_values, codes)), names=exactly(list, names)
     ),
-    "categorical": lambda codes, labels, ordered: pd.Categorical.from_codes(
-        _values(codes), _small(labels), ordered
-    ),
+    "categorical": lambda codes, labels, ordered: pd.Categorical.from_codes(_values(codes), _small(labels), ordered),
     "zoned": lambda utc, place: (
         pd.DatetimeIndex(_values(utc)).tz_localize("UTC").tz_convert(zone_name(place) or zone(place)).array
     ),
-    "periods": lambda ordinals, frequency: pd.arrays.PeriodArray(
-        _values(ordinals), pd.PeriodDtype(frequency)
-    ),
-    "intervals": lambda left, right, closed: pd.arrays.IntervalArray.from_arrays(
-        _small(left), _small(right), closed
-    ),
+    "periods": lambda ordinals, frequency: pd.arrays.PeriodArray(_values(ordinals), pd.PeriodDtype(frequency)),
+    "intervals": lambda left, right, closed: pd.arrays.IntervalArray.from_arrays(_small(left), _small(right), closed),
     "strings": _strings,
     "nullable": _nullable,
     "image": _image,

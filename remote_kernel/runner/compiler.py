@@ -58,7 +58,7 @@ def compile_statements(
     compiled = []
     for node in statements:
         is_value = evaluate_last and node is statements[-1]
-        tree: Any = _ast.Expression(node.value) if is_value else _ast.Module([node], [])  # type: ignore[attr-defined]
+        tree: Any = _ast.Expression(node.value) if is_value else _ast.Module([node], [])
         code = compile(tree, filename, "eval" if is_value else "exec", flags | ALLOW_AWAIT, True)
         compiled.append(code)
         first = min(item.lineno for item in (node, *getattr(node, "decorator_list", ())))

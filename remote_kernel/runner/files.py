@@ -37,6 +37,8 @@ class Folder:
     def restore(self, name: str, place: list[Any], blob: bytes | None) -> None:
         path, (group, detail) = shell.folder + name[1:], place
         has_content = blob is not None or group in ("folder", "link")
+        if os.path.islink(path) and os.readlink(path).startswith(_NOWHERE):  # perhaps an earlier worker's
+            os.remove(path)
         if os.path.lexists(path) and (not has_content or os.path.isdir(path)):
             return
         os.makedirs(path if group == "folder" else os.path.dirname(path), exist_ok=True)
@@ -74,9 +76,7 @@ class Folder:
             if place[0] == "lost":
                 raise LostFileError(place[1])
             channel.send({"kind": "wanted", "name": name})
-            raise LostFileError(
-                f"`{name[2:]}` was held back, as the cell does not name it. Run the cell again."
-            )
+            raise LostFileError(f"`{name[2:]}` was held back, as the cell does not name it. Run the cell again.")
 
         def audit(event: str, arguments: Any) -> None:
             absent = self._absent(arguments[0]) if event == "open" else None
@@ -90,7 +90,7 @@ class Folder:
             return real_stat(path, **options)
 
         sys.addaudithook(audit)
-        os.stat = checked_stat  # type: ignore[assignment]
+        os.stat = checked_stat
 
     def scan(self, save: Any, limit: int) -> None:
         """Add every entry of the working directory to `save`."""
@@ -145,7 +145,8 @@ def _signature(status: os.stat_result) -> tuple[int, ...]:
 
 def _walk(top: str, limit: int) -> list[str]:
     """Files, links and empty folders, stopping soon after `limit`."""
-    found, todo = [], [top]
+    found: list[str] = []
+    todo = [top]
     while todo and len(found) <= limit:
         path = todo.pop()
         if not path.endswith("/__pycache__"):

@@ -57,9 +57,7 @@ class _StandIn:
             if f"{name}.{attribute}"[7:] in _STAND_INS:
                 return load(f"{name}.{attribute}")
             if attribute == "__all__" or attribute[0] != "_":
-                return getattr(
-                    load(f"{__package__}.{'pretty' if 'pretty' in name else 'display'}"), attribute
-                )
+                return getattr(load(f"{__package__}.{'pretty' if 'pretty' in name else 'display'}"), attribute)
             raise AttributeError(attribute)
 
         module.__getattr__ = look_up
@@ -99,8 +97,7 @@ def install() -> None:
     shell.activate()
     sys.meta_path.insert(0, _Finder())
     when_imported(
-        "linecache",
-        lambda module: module.cache.update({k: (0, None, v, k) for k, v in compiler.lines.items()}),
+        "linecache", lambda module: module.cache.update({k: (0, None, v, k) for k, v in compiler.lines.items()})
     )
     when_imported("matplotlib", _draw_inline)
 

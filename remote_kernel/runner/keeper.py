@@ -261,10 +261,9 @@ class Save:
 
     def _is_still_lost(self, key: int) -> bool:
         """A resident need not find out after every cell that a value which the cell left alone is too large."""
-        places = {name: self.keeper.places.get(name, "--") for name in self.names[key]}
+        places = {name: self.keeper.places.get(name, ["", ""]) for name in self.names[key]}
         if all(
-            place[0] == LOST and "too large" in place[1] and name not in self.source
-            for name, place in places.items()
+            place[0] == LOST and "too large" in place[1] and name not in self.source for name, place in places.items()
         ):
             if self.keeper.lost_identities.get(self.names[key][0]) == key:
                 self.places.update(places)
@@ -321,9 +320,7 @@ def _describe(name: str, value: Any, changes: dict[str, Any], described: set[str
     about = changes["about"][name] = {"type": f"{kind.__module__}.{kind.__qualname__}"}
     try:
         if getattr(value, "__module__", None) == "__main__" and callable(value):
-            code = getattr(
-                getattr(value, "__init__", 0) if isinstance(value, type) else value, "__code__", None
-            )
+            code = getattr(getattr(value, "__init__", 0) if isinstance(value, type) else value, "__code__", None)
             lines = compiler.lines.get(code.co_filename, [])[code.co_firstlineno - 1 :][:12] if code else []
             about.update(source="".join(lines)[:600], doc=(value.__doc__ or "")[:1000])
         if kind is Module or getattr(value, "__module__", None) == "__main__":

@@ -83,13 +83,6 @@ def note_imports(names: Iterable[str]) -> None:
             _imported.append(name)
 
 
-def _by_name(attributes: str, target: Callable[[Any], Any]) -> tuple[Any, Any]:
-    return (
-        lambda module: {name: getattr(target(module), name) for name in attributes.split()},
-        lambda module, settings: [setattr(target(module), *item) for item in settings.items()],
-    )
-
-
 def _later(name: str, home: str = "settings") -> tuple[Any, Any]:
     """An entry whose functions, `read_NAME` and `apply_NAME`, are long enough to travel only if needed."""
 
@@ -105,7 +98,7 @@ ENTRIES: dict[str, tuple[Any, Any]] = {
     "os": (_read_os, _apply_os),
     _RUNNER: (_read_runner, _apply_runner),
     "random": (lambda m: {"state": m.getstate()}, lambda m, settings: m.setstate(settings["state"])),
-    "mpmath": _by_name("prec pretty", lambda m: m.mp),
+    "mpmath": (lambda m: {"prec": m.mp.prec}, lambda m, settings: setattr(m.mp, "prec", settings["prec"])),
     _FORMATTING: _later("formatters"),
     "decimal": _later("decimal"),
     "warnings": _later("warnings"),

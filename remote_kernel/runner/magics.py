@@ -307,9 +307,7 @@ LINE_MAGICS: dict[str, Any] = {
     "set_env": _env,
     "who": lambda line: print("\t ".join([*_who_ls(line), ""]) or "Interactive namespace is empty."),
     "who_ls": _who_ls,
-    **{
-        name: lambda line, name=name: _shell_out(f"{name} {line}") for name in "cat cp ls mkdir mv rm".split()
-    },
+    **{name: lambda line, name=name: _shell_out(f"{name} {line}") for name in "cat cp ls mkdir mv rm".split()},
 }
 CELL_MAGICS: dict[str, Any] = {
     "capture": _capture,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import sys
+import types
 from typing import Any
 
 from .pickling import Dump, attribute, words
@@ -55,7 +56,7 @@ def _generator(generator: Any, dump: Dump) -> Any:
 
     if inspect.getgeneratorstate(generator) != inspect.GEN_CREATED or code.co_freevars:
         raise TypeError("it is a generator in use; keep a list instead")
-    function, values = type(identity)(code, frame.f_globals), dict(frame.f_locals)
+    function, values = types.FunctionType(code, frame.f_globals), dict(frame.f_locals)
     positional, rest, keywords = inspect.getargs(code)
     arguments = [values[name] for name in positional[: code.co_argcount]] + list(values.get(rest or "", ()))
     named = {name: values[name] for name in positional[code.co_argcount :]}
@@ -67,7 +68,7 @@ def _call(function: Any, arguments: Any, keywords: Any) -> Any:
 
 
 def _finished(name: str, qualified_name: str) -> Any:
-    generator: Any = (item for item in ())
+    generator: Any = (item for item in "")
     generator.__name__, generator.__qualname__ = name, qualified_name
     generator.close()
     return generator
@@ -110,10 +111,7 @@ def _cache(wrapper: Any, dump: Dump) -> Any:
     calls = []
     for key, result in entries:
         key = list(key) if type(key) is tuple else [key]
-        at = next(
-            (index for index, part in enumerate(key) if type(part) is object and part in (marks or [part])),
-            None,
-        )
+        at = next((index for index, part in enumerate(key) if type(part) is object and part in (marks or [part])), None)
         if typed:
             key = key[: len(key) // 2 if at is None else at + 1 + (len(key) - 2 * at - 1) // 3 * 2]
         named = [] if at is None else key[at + 1 :]
@@ -166,9 +164,7 @@ def _type_variable(value: Any, dump: Dump) -> Any:
 
 
 def _handler(handler: Any, dump: Dump) -> Any:
-    arguments = (
-        (handler.baseFilename, "a", handler.encoding) if hasattr(handler, "mode") else (handler.stream,)
-    )
+    arguments = (handler.baseFilename, "a", handler.encoding) if hasattr(handler, "mode") else (handler.stream,)
     state = {name: getattr(handler, name) for name in ("level", "formatter", "filters")}
     return type(handler), arguments, state
 

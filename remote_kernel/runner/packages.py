@@ -57,9 +57,7 @@ def report() -> None:
     global _reported
     now = _installed()
     if now != _reported:
-        removed = {
-            os.path.basename(folder).rpartition("-")[0].rpartition("-")[0] for folder in _reported - now
-        }
+        removed = {os.path.basename(folder).rpartition("-")[0].rpartition("-")[0] for folder in _reported - now}
         added = dict(map(_requirement, now - _reported))
         channel.send({"kind": "installed", "packages": {**dict.fromkeys(removed), **added}})
         _reported = now

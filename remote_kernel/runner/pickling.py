@@ -157,7 +157,7 @@ def _needs_layout(container: Any) -> bool:
 
 
 def dump(values: list[Any], limit: int, watched: Any = (), thrifty: bool = False) -> Dump:
-    """`limit` is on the compressed size, unless `thrifty`. `watched` holds ids of immutable objects whose sharing matters too."""
+    """`limit` is on the compressed size, unless `thrifty`. Sharing of the `watched` ids is noted too."""
     whole: set[int] = set()
     while True:
         result = Dump(values, limit, thrifty, whole)
@@ -192,7 +192,7 @@ class Unpickler(Lookups, _pickle.Unpickler):
 def loads(blob: bytes) -> list[Any]:
     """The values of a group, with a `Failure` for each that will not load."""
     data = zlib.decompress(blob)
-    source, values = io.BufferedReader(io.BytesIO(data)), []  # type: ignore[type-var]
+    source, values = io.BufferedReader(io.BytesIO(data)), []
     unpickler = Unpickler(source)
     try:
         while source.peek(1):

@@ -78,8 +78,6 @@ def present(value: Any) -> Any:
         message = state.place[1]
     else:
         channel.send({"kind": "wanted", "name": state.name})
-        message = (
-            f"`{state.name}` was held back, as the cell does not name it. Run the cell again to send it."
-        )
+        message = f"`{state.name}` was held back, as the cell does not name it. Run the cell again to send it."
     state.keeper.touched.add(message)
     raise LostVariableError(message)

@@ -215,7 +215,7 @@ def _full_name(value: Any) -> str:
 
 
 def _class(value: Any, p: Printer, cycle: bool) -> None:
-    plain = type(value).__repr__ is type.__repr__
+    plain = next(kind for kind in type(value).__mro__ if "__repr__" in vars(kind)) is type
     p.text(_full_name(value)) if plain else _by_repr(value, p, cycle)
 
 

@@ -24,7 +24,7 @@ def fork_worker(sockets: Any = ()) -> tuple[int, ...]:
 
             serve(orders, report_end, (stdout, stderr))
         except BaseException:
-            sys.__excepthook__(*sys.exc_info())  # type: ignore[arg-type]
+            sys.__excepthook__(*sys.exc_info())
         os._exit(1)
     for descriptor in (orders, report_end, stdout_end, stderr_end):
         os.close(descriptor)

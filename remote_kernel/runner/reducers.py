@@ -33,8 +33,7 @@ def is_native(kind: type) -> bool:
     """Whether the class is written in C, so that its instances may hold more than their attributes show."""
     made_in_c = (types.MethodDescriptorType, types.WrapperDescriptorType, types.BuiltinFunctionType)
     return not kind.__flags__ & _HEAP_TYPE or any(
-        type(member) in made_in_c
-        and kind in (getattr(member, "__objclass__", 0), getattr(member, "__self__", 0))
+        type(member) in made_in_c and kind in (getattr(member, "__objclass__", 0), getattr(member, "__self__", 0))
         for member in vars(kind).values()
     )
 
@@ -53,7 +52,7 @@ def _owner(value: Any) -> tuple[str, str] | None:
 
 
 def reduce(value: Any, dump: Dump) -> Any:
-    kind = type(value)
+    kind: Any = type(value)
     if kind is Placeholder:
         return identity, (present(value),)
     if value is stdout or value is stderr:
@@ -70,7 +69,7 @@ def reduce(value: Any, dump: Dump) -> Any:
 
         return reduce_class(value, dump)
     if issubclass(kind, types.ModuleType):
-        if sys.modules.get(value.__name__) is not value:
+        if value is not sys.modules.get(value.__name__, sys):
             return kind, (value.__name__,), dict(vars(value))
         dump.modules.add(value.__name__.partition(".")[0])
         return attribute, (value.__name__, "")
@@ -101,9 +100,7 @@ def _reduce_object(value: Any, kind: Any, dump: Dump, users_own: bool) -> Any:
             return _cell, ()
     if kind is types.MethodType:
         return _method, (value.__func__, value.__self__)
-    if kind.__module__.startswith(("numpy", "pandas", "matplotlib")) or (
-        users_own and "numpy" in sys.modules
-    ):
+    if kind.__module__.startswith(("numpy", "pandas", "matplotlib")) or (users_own and "numpy" in sys.modules):
         from . import arrays
 
         reduction = arrays.reduce(value, dump)
@@ -146,15 +143,7 @@ def _reduce_function(function: Any, dump: Dump) -> Any:
         dump.reads.update({"def", *names} if home.__name__ == "__main__" else ())
     elif len(scope) > 200:  # made by `exec` in a copy of some library's namespace
         scope = {name: scope[name] for name in sorted(names) if name in scope}
-    slots = (
-        "__name__",
-        "__qualname__",
-        "__module__",
-        "__doc__",
-        "__defaults__",
-        "__kwdefaults__",
-        "__dict__",
-    )
+    slots = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__", "__dict__")
     state = {slot: getattr(function, slot) for slot in (*slots, "__annotations__")}
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
     return _function, (function.__code__, scope, cells), state, None, None, set_attributes

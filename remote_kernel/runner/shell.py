@@ -49,8 +49,9 @@ class ZMQInteractiveShell:
     colors = "neutral"
 
     def __init__(self) -> None:
-        self.main = Main("__main__", "Automatically created module for IPython interactive environment")
-        self.user_ns = self.user_global_ns = vars(self.main)
+        self.main: Any = Main("__main__", "Automatically created module for IPython interactive environment")
+        self.user_ns: dict[str, Any] = self.main.__dict__
+        self.user_global_ns = self.user_ns
         self.user_ns.update(__builtins__=builtins, __builtin__=builtins)
         self.events = Events()
         self.config: dict[str, Any] = {}
@@ -65,11 +66,7 @@ class ZMQInteractiveShell:
         self.boot_module = sys.modules["__main__"]
         sys.modules["__main__"] = self.main
         vars(builtins).update(
-            get_ipython=get_ipython,
-            display=_display,
-            Out=Results(),
-            __IPYTHON__=True,
-            _sandbox_present=present,
+            get_ipython=get_ipython, display=_display, Out=Results(), __IPYTHON__=True, _sandbox_present=present
         )
         vars(builtins).update(dict.fromkeys(("_", "__", "___"), ""))
 

@@ -95,9 +95,7 @@ class Worker:
             from . import packages
 
             packages.report()
-        channel.send(
-            {"kind": "end", "status": "error" if failure or shell.result_failed else "ok", "changes": changes}
-        )
+        channel.send({"kind": "end", "status": "error" if failure or shell.result_failed else "ok", "changes": changes})
 
     def _prepare(self, cell: dict[str, Any]) -> None:
         if self.stop:
@@ -135,7 +133,7 @@ class Worker:
         if text is not None:
             os.remove(path)
         sys.stdin = open(0, encoding="utf-8", closefd=False)
-        builtins.input = _refuse_input if text is None else self.read_line  # type: ignore[assignment]
+        builtins.input = _refuse_input if text is None else self.read_line
 
 
 def serve(orders: int, reports: int, raw_pipes: tuple[int, int]) -> None:

@@ -67,21 +67,11 @@ def mentions(source: str) -> Mentions:
                     re.findall(r"(?m)^(?:import|from) +(\w+)", node.value) if "get_ipython" in source else ()
                 )
             elif isinstance(node, ast.Import | ast.ImportFrom):
-                modules = (
-                    [alias.name for alias in node.names]
-                    if isinstance(node, ast.Import)
-                    else [node.module or ""]
-                )
+                modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else [node.module or ""]
                 words.update(alias.asname or "import" for alias in node.names)
                 imports.update(module.partition(".")[0] for module in modules)
-                used.update(
-                    ["import", *_WORD.findall(" ".join([*modules, *(alias.name for alias in node.names)]))]
-                )
-            elif (
-                isinstance(node, ast.Call)
-                and getattr(node.func, "id", "") in ("dir", "vars")
-                and not node.args
-            ):
+                used.update(["import", *_WORD.findall(" ".join([*modules, *(alias.name for alias in node.names)]))])
+            elif isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("dir", "vars") and not node.args:
                 used.add("globals")
             elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
                 words.update([node.name, "class"] if isinstance(node, ast.ClassDef) else [node.name])
@@ -112,9 +102,7 @@ class Reach:
         self._followed: set[str] = set()
         for name, place in snapshot.libraries.items():
             self.follow(snapshot.groups[place[0]].reads if place[0] in snapshot.groups else set())
-            self.modules.update(
-                ["sympy"] if name == "<sympy>" else []
-            )  # it shows even plain lists its own way
+            self.modules.update(["sympy"] if name == "<sympy>" else [])  # it shows even plain lists its own way
 
     @property
     def is_dynamic(self) -> bool:

@@ -32,10 +32,7 @@ class Shipment:
         """The runner's modules that loading and saving this again takes."""
         groups = [snapshot.groups[identity] for identity in self.blobs]
         markers = {
-            name.removeprefix("_sandbox.")
-            for group in groups
-            for name in group.modules
-            if name[:9] == "_sandbox."
+            name.removeprefix("_sandbox.") for group in groups for name in group.modules if name[:9] == "_sandbox."
         }
         wanted = {
             "files": any(map(is_file, (*self.names, *self.lost))),
@@ -56,9 +53,7 @@ def _is_named(name: str, reach: Reach) -> bool:
 def _may_use(library: str, reach: Reach) -> bool:
     if reach.is_plain and library == "<numpy.random>":
         return "random" in reach.words
-    return not (
-        reach.is_plain and library in ("<random>", "<pandas>", "<matplotlib>", "<decimal>", "<logging>")
-    )
+    return not (reach.is_plain and library in ("<random>", "<pandas>", "<matplotlib>", "<decimal>", "<logging>"))
 
 
 def ship(snapshot: Snapshot, reach: Reach, present: set[str], room: int, every_name: bool) -> Shipment:
@@ -87,9 +82,7 @@ def ship(snapshot: Snapshot, reach: Reach, present: set[str], room: int, every_n
     names = {*(snapshot.variables if everything else recent), *reach.variables, *libraries, *snapshot.files}
     names.update(name for name in (*reach.words, *snapshot.results) if name in snapshot.variables)
     uses_files = bool(snapshot.files) and any(map(_USES_FILES.search, reach.words))
-    named = [
-        name for name in snapshot.files if name in snapshot.wanted or (uses_files and _is_named(name, reach))
-    ]
+    named = [name for name in snapshot.files if name in snapshot.wanted or (uses_files and _is_named(name, reach))]
     for name in sorted([*libraries, *reach.variables, *named]):
         add(name)
 
@@ -123,6 +116,4 @@ def describe(snapshot: Snapshot, shipment: Shipment, inputs: dict[str, bytes]) -
     for identity, blob in shipment.blobs.items():
         name = max(snapshot.groups[identity].names, key=lambda name: not name.startswith("_"))
         items.append((len(blob), name[2:] if is_file(name) else name))
-    return listing(
-        [f"{name} {size(length)}" for length, name in sorted(items, reverse=True) if length > 1000], 5
-    )
+    return listing([f"{name} {size(length)}" for length, name in sorted(items, reverse=True) if length > 1000], 5)

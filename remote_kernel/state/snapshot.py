@@ -114,12 +114,7 @@ class Snapshot:
         losses = {name: Loss(reason[:300], number, live) for name, (reason, number) in changes.lost.items()}
         places: dict[str, Place | None] = {**changes.names, **dict.fromkeys(losses)}
         for name, place in changes.names.items():
-            if (
-                place
-                and place[0] not in WITHOUT_BLOB
-                and place[0] not in groups
-                and place[0] not in self.groups
-            ):
+            if place and place[0] not in WITHOUT_BLOB and place[0] not in groups and place[0] not in self.groups:
                 places[name] = None
                 losses[name] = Loss("it did not fit in the reply beside the cell's other changes", cell, live)
         self._update(places, groups)
@@ -135,8 +130,7 @@ class Snapshot:
         identity, blob = hashlib.blake2b(content, digest_size=12).hexdigest(), compress([content], limit)
         if len(blob) <= limit:
             self._update(
-                {f"./{path}": (identity, f"{mode} {modified_ns}")},
-                {identity: Group(blob, len(content), set())},
+                {f"./{path}": (identity, f"{mode} {modified_ns}")}, {identity: Group(blob, len(content), set())}
             )
         return len(blob) <= limit
 
@@ -150,8 +144,7 @@ class Snapshot:
         """Take over everything in `other`. Its names replace ours."""
         groups = {key: replace(group, names=set()) for key, group in other.groups.items()}
         self._update(
-            {**dict.fromkeys([*removing, *other.lost]), **other.variables, **other.files, **other.libraries},
-            groups,
+            {**dict.fromkeys([*removing, *other.lost]), **other.variables, **other.files, **other.libraries}, groups
         )
         self.lost.update(other.lost)
         self.about.update(other.about)
@@ -170,11 +163,10 @@ class Snapshot:
 
     def size_of(self, name: str) -> str:
         group = self.group(name)
-        return (
-            size(group.size) + (" (shared)" if len(set(map(self.place, group.names))) > 1 else "")
-            if group
-            else ""
-        )
+        if not group:
+            return ""
+        values = {self.place(other) for other in group.names if not is_result(other)}
+        return size(group.size) + (" (shared)" if len(values) > 1 and not is_file(name) else "")
 
 
 def loss_notices(losses: dict[str, Loss]) -> list[str]:

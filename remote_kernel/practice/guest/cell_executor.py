@@ -9,12 +9,7 @@ import sys
 import traceback
 from typing import Any
 
-_METHODS = {
-    "html": "_repr_html_",
-    "png": "_repr_png_",
-    "latex": "_repr_latex_",
-    "markdown": "_repr_markdown_",
-}
+_METHODS = {"html": "_repr_html_", "png": "_repr_png_", "latex": "_repr_latex_", "markdown": "_repr_markdown_"}
 
 
 def results_for(value: Any) -> list[dict[str, Any]]:

@@ -27,9 +27,7 @@ def uninstall(name: str) -> None:
 
 
 def candidates(name: str, wheels: list[Path]) -> list[tuple[metadata.Distribution, Path | None]]:
-    in_wheels = [
-        (found, wheel) for wheel in wheels for found in metadata.distributions(name=name, path=[str(wheel)])
-    ]
+    in_wheels = [(found, wheel) for wheel in wheels for found in metadata.distributions(name=name, path=[str(wheel)])]
     return [*in_wheels, *((found, None) for found in metadata.distributions(name=name, path=AT_HAND))]
 
 
@@ -81,19 +79,12 @@ def main(command: str = "", *words: str) -> None:
             names += filter(None, (line.partition("#")[0].strip() for line in lines))
         added = install(names, "--no-deps" not in words)
         if not {"-q", "-qq", "--quiet"} & set(words):
-            print(
-                f"Successfully installed {' '.join(sorted(added))}"
-                if added
-                else "Requirement already satisfied"
-            )
+            print(f"Successfully installed {' '.join(sorted(added))}" if added else "Requirement already satisfied")
     elif command == "uninstall":
         for name in names:
             uninstall(name)
     elif command in ("list", "freeze", "show"):
-        print(
-            *sorted(f"{have.name}=={have.version}" for have in installed(names[0] if names else None)),
-            sep="\n",
-        )
+        print(*sorted(f"{have.name}=={have.version}" for have in installed(names[0] if names else None)), sep="\n")
     else:
         sys.exit("Practice pip knows only install, uninstall, list, freeze and show.")
 

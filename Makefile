@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-extra lint
+
+demo: .venv/.practice
+	$(BIN)/sandbox-kernel demo
+
+test: .venv/.test
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# What `test` leaves out: a real EVM (needs Node), JupyterLab in Chromium, and installs from a wheel and git.
+test-extra: .venv/.dev tests/evm/node_modules
+	$(BIN)/pytest -q -n 2 -m 'chain or browser or packaging'
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@
+
+tests/evm/node_modules: tests/evm/package.json
+	cd tests/evm && npm install --ignore-scripts --no-package-lock --no-audit --no-fund
+	touch $@

@@ -1,0 +1,63 @@
+"""An executor whose calls need a sandbox to be bought first. It runs jobs; `resident` adds cells."""
+
+from ..errors import ProviderError
+from ..jobs import Completed, Job
+from ..payment.call import Call
+from ..payment.exchange import pay
+from ..payment.purse import Purse
+from ..providers.blockrun import BlockRun, is_unknown_sandbox
+from .base import Executor
+from .lease import Lease
+
+
+class Leased(Executor):
+    provider: BlockRun
+
+    def __init__(self, provider: BlockRun, lease: Lease | None = None) -> None:
+        """Given another executor's `lease`, it shares that sandbox and keeps no state."""
+        super().__init__(provider, keeps_state=lease is None)
+        self.lease = lease or Lease(provider, self.token)
+        self.ran_jobs = False  # since the working directory was last looked at
+
+    def time_left(self) -> float | None:
+        return self.lease.left or None
+
+    def choose_machine(self, gpu: str, lifetime: float | None, purse: Purse) -> None:
+        """A GPU is bought at once, so that the user is asked while the choice is fresh."""
+        lease, before = self.lease, (self.lease.chosen_gpu, self.lease.chosen_lifetime)
+        lease.choose(gpu, lifetime)
+        try:
+            if gpu and not lease.left and not lease.reattach(purse):
+                self.prepare(0, 1, purse)
+        except BaseException:
+            lease.chosen_gpu, lease.chosen_lifetime = before
+            raise
+
+    def plan_with(self, create: Call | None, price: int, purse: Purse, purpose: str) -> Call | None:
+        """Set aside `price`, and the fee of the sandbox to `create`, which the user confirms if it has a GPU."""
+        if create and self.lease.chosen_gpu:
+            create = self.lease.confirm_gpu(create, purse)
+        fee = create.approved_price or purse.account.likely_price(create) if create else 0
+        purse.plan(fee + price, purpose)
+        return create
+
+    def prepare(self, price: int, seconds: float, purse: Purse, purpose: str = "This cell") -> None:
+        lease = self.lease
+        lease.look_for_rental(purse)
+        create = lease.next_call(seconds, False, 0, purse.room - price) if lease.left < seconds else None
+        if create := self.plan_with(create, price, purse, purpose):
+            lease.buy(create, purse)
+
+    def submit(self, jobs: list[Job], purse: Purse, attempts: int = 2) -> list[Completed]:
+        sandbox_id, self.ran_jobs = self.lease.sandbox_id, True
+        call = self.provider.request(jobs, sandbox_id, self.token if self.keeps_state else "")
+        try:
+            return self.provider.read(pay(call, purse), jobs)
+        except ProviderError as error:
+            if not is_unknown_sandbox(error) or attempts == 1:
+                raise
+        with self.lease.lock:
+            if self.lease.sandbox_id == sandbox_id:  # else another job has replaced it already
+                self.lease.drop()
+                self.prepare(call.list_price, call.seconds, purse)
+        return self.submit(jobs, purse, attempts - 1)

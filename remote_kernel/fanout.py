@@ -14,18 +14,20 @@ from .errors import (
     ProviderError,
     RemoteError,
     SandboxError,
+    ShortWindowError,
     UnexpectedReplyError,
     UnknownOutcomeError,
     UsageError,
 )
 from .executors.base import Executor, Load
 from .executors.oneshot import OneShot
+from .executors.relay import SandboxGone
 from .jobs import Completed, Job
 from .outcome import MAX_NOTICES, Outcome
 from .outputs.translate import safe_error
 from .payment.purse import Purse
 from .providers.execbox import NOT_TEXT, is_encoding_failure
-from .results import Result
+from .results import Result, Status
 from .session import Session
 from .units import as_decimal, counted, dollars
 
@@ -48,6 +50,8 @@ class FanOut:
         self.home = session.executor(provider)
         self.executor: Executor = self.home.fresh()
         self.results: list[Result] = []
+        self.queue: deque[Sequence[Task]] = deque()
+        self.done, self.failures = 0, 0.0
 
     def _outcome(self, cell: Cell) -> Outcome:
         outcome = Outcome(cell, self.executor, self.session.translator, Console())
@@ -104,6 +108,7 @@ class FanOut:
         outcome, markers = self._outcome(cell), []
 
         def make() -> Job:
+            packer.window = self.executor.window
             load: Load = packer.pack([cell], isolated=True)
             markers.append(load.marker)
             return packer.job(load)
@@ -115,6 +120,7 @@ class FanOut:
                 events = packer.open_report(done, markers[-1]).events
                 if [event.kind for event in events].count("end") != 1:
                     raise packer.provider.unexpected("its results do not match the cell", "")
+                packer.take_note(events)
                 for event in events:
                     outcome.take(event)
             except UnexpectedReplyError as error:
@@ -126,30 +132,18 @@ class FanOut:
     def _run(self, tasks: list[Task], purse: Purse) -> None:
         if not tasks:
             return
-        provider, account = self.executor.provider, self.session.account
-        step = provider.jobs_per_call
-        queue: deque[Sequence[Task]] = deque(tasks[at : at + step] for at in range(0, len(tasks), step))
-        sample = provider.request([task.make() for task in queue[0]])
-        if sample.terms is None:  # each request has a price of its own
-            price = sum(provider.request([task.make() for task in batch]).list_price for batch in queue)
-        else:
-            price = account.likely_price(sample) * len(queue)
-        account.wallet.signer(self.console)  # a password is asked for here, not on a worker thread
-        self.executor.prepare(
-            price,
-            sample.seconds + len(queue),
-            purse,
-            f"Running {counted(len(tasks), 'job')} in {counted(len(queue), 'call')}",
-        )
+        step = self.executor.provider.jobs_per_call
+        self.queue += (tasks[at : at + step] for at in range(0, len(tasks), step))
         try:
-            self._drain(queue, len(tasks), purse)
+            while self.queue:  # again only if BlockRun's sandbox runs out
+                self._drain(self._prepare(purse), purse)
         finally:
             sent = [result for result in self.results if result.status != "not run"]
             for result in sent:
                 result.cost = as_decimal(round(purse.total / len(sent)))
                 if self.shows_outputs:
                     self._show(result, purse)
-            if len(sent) < len(tasks):
+            if 0 < len(sent) < len(tasks):
                 purse.notice(
                     f"{len(tasks) - len(sent):,} of {counted(len(tasks), 'job')} did not run; each result says why."
                 )
@@ -161,49 +155,73 @@ class FanOut:
         for notice in result.notices if len(purse.notices) < MAX_NOTICES else ():
             purse.notice(notice)
 
-    def _drain(self, queue: deque[Sequence[Task]], total: int, purse: Purse) -> None:
-        flying: dict[Future[list[Completed]], Sequence[Task]] = {}
-        interrupt, done, failures = None, 0, 0
-        while queue or flying:
-            while queue and len(flying) < self.executor.provider.calls_in_flight:
-                batch = queue.popleft()
-                for task in batch:
-                    task.outcome.result.fail(
-                        RemoteError("UnknownOutcomeError", "The reply was not waited for."), "unknown"
-                    )
-                flying[waiting.in_background(lambda batch=batch: self._send(batch, purse))] = batch  # type: ignore[misc]
+    def _prepare(self, purse: Purse) -> float:
+        """Price all that is queued, before any of it. Returns how long one call may take."""
+        provider, account, queue = self.executor.provider, self.session.account, self.queue
+        sample = provider.request([task.make() for task in queue[0]])
+        if sample.terms is None:  # each request has a price of its own
+            price = sum(provider.request([task.make() for task in batch]).list_price for batch in queue)
+        else:
+            price = account.likely_price(sample) * len(queue)
+        account.wallet.signer(self.console)  # a password is asked for here, not on a worker thread
+        purpose = f"Running {counted(sum(map(len, queue)), 'job')} in {counted(len(queue), 'call')}"
+        self.executor.prepare(price, sample.seconds + len(queue), purse, purpose)
+        return sample.seconds
+
+    def _drain(self, seconds: float, purse: Purse) -> None:
+        """Keep calls in flight until the queue is empty, or the sandbox has less than `seconds` left."""
+        provider, interrupt = self.executor.provider, None
+        flying = dict([self._start(purse)])
+        while flying:
+            while self.queue and len(flying) < provider.calls_in_flight and self.executor.has_time(seconds):
+                flying.update([self._start(purse)])
             state = "finishing what is paid for; interrupt again to abandon it" if interrupt else dollars(purse.total)
-            self.console.activity = f"{self.executor.provider.name} · {bar(done, total)} · {state}"
+            self.console.activity = f"{provider.name} · {bar(self.done, len(self.results))} · {state}"
             self.console.tick()
             for future in wait(flying, waiting.TICK, FIRST_COMPLETED).done:
-                batch = flying.pop(future)
-                try:
-                    for task, completed in zip(batch, future.result(), strict=True):
-                        task.outcome.result.status, task.outcome.result.error = "ok", None
-                        task.finish(completed)
-                    done, failures = done + len(batch), 0
-                except SandboxError as error:
-                    if not self._split(batch, error, queue, purse):
-                        done, failures = done + len(batch), failures + 1
-                        self._fail(batch, error, purse)
-                        if failures >= MAX_FAILED_CALLS or not isinstance(error, ProviderError):
-                            queue.clear()
+                self._land(flying.pop(future), future, purse)
             try:
                 waiting.check()
             except Interrupted as error:
                 if interrupt:
                     raise
                 interrupt = error
-            if interrupt:
-                queue.clear()
+            if interrupt or self.failures >= MAX_FAILED_CALLS:
+                self.queue.clear()
         if interrupt:
             interrupt.add("The results of the jobs that ran are kept.")
             raise interrupt
 
-    def _send(self, batch: Sequence[Task], purse: Purse) -> list[Completed]:
-        return self.executor.submit([task.make() for task in batch], purse)
+    def _start(self, purse: Purse) -> tuple[Future[list[Completed]], Sequence[Task]]:
+        batch = self.queue.popleft()
+        _mark(batch, UnknownOutcomeError("The reply was not waited for."))
+        return waiting.in_background(lambda: self._send(batch, purse)), batch
 
-    def _split(self, batch: Sequence[Task], error: SandboxError, queue: deque[Sequence[Task]], purse: Purse) -> bool:
+    def _land(self, batch: Sequence[Task], future: Future[list[Completed]], purse: Purse) -> None:
+        try:
+            for task, completed in zip(batch, future.result(), strict=True):
+                task.outcome.result.status, task.outcome.result.error = "ok", None
+                task.finish(completed)
+            self.failures = 0
+        except SandboxError as error:
+            _mark(batch, error)
+            if isinstance(error, SandboxGone):
+                self.queue.appendleft(batch)
+                self.failures += 1 / self.executor.provider.calls_in_flight  # all that are in flight fail together
+                return
+            if self._split(batch, error, purse):
+                return
+            purse.notice(str(error))
+            self.failures += 1 if isinstance(error, ProviderError) else MAX_FAILED_CALLS
+        self.done += len(batch)
+
+    def _send(self, batch: Sequence[Task], purse: Purse) -> list[Completed]:
+        try:
+            return self.executor.submit([task.make() for task in batch], purse)
+        except ShortWindowError:  # now that the window is known, the default time limits fit it
+            return self.executor.submit([task.make() for task in batch], purse)
+
+    def _split(self, batch: Sequence[Task], error: SandboxError, purse: Purse) -> bool:
         """Halve a batch that failed because of one job's output, or its size, until that job is alone."""
         status = error.status if isinstance(error, ProviderError) else 0
         not_text = status in (400, 422, 500) and is_encoding_failure(getattr(error, "body", ""))
@@ -216,18 +234,16 @@ class FanOut:
                 else "A batch was too large"
             )
             purse.notice(f"{why}. It was split and sent again, in further calls.")
-            queue.extendleft((batch[len(batch) // 2 :], batch[: len(batch) // 2]))
+            self.queue.extendleft((batch[len(batch) // 2 :], batch[: len(batch) // 2]))
         else:
             return False
         return True
 
-    def _fail(self, batch: Sequence[Task], error: SandboxError, purse: Purse) -> None:
-        may_have_run = isinstance(error, UnknownOutcomeError | UnexpectedReplyError)
-        purse.notice(str(error))
-        for task in batch:
-            task.outcome.result.fail(
-                safe_error(type(error).__name__, str(error)), "unknown" if may_have_run else "not run"
-            )
+
+def _mark(batch: Sequence[Task], error: SandboxError) -> None:
+    status: Status = "unknown" if isinstance(error, UnknownOutcomeError | UnexpectedReplyError) else "not run"
+    for task in batch:
+        task.outcome.result.fail(safe_error(type(error).__name__, str(error)), status)
 
 
 def _bounded(items: Iterable[Any]) -> list[Any]:

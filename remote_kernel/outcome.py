@@ -56,11 +56,6 @@ class Outcome:
                 self._failure = safe_error(event.name, event.value, event.traceback)
             case report.Notice():  # marked, so that it cannot pass for a receipt
                 self._notice("From the sandbox: " + " ".join(safe_text(event.text[:700]).split()))
-            case report.Wanted():
-                self.executor.snapshot.wanted.add(event.name)
-            case report.Installed():
-                merged = self.executor.snapshot.packages | event.packages
-                self.executor.snapshot.packages = {name: pin for name, pin in list(merged.items())[:2000] if pin}
             case report.Values():
                 self._receive(event.blobs)
             case report.End():

@@ -12,10 +12,11 @@ from . import providers, waiting
 from . import settings as config
 from .cells import MAX_SOURCE_CHARACTERS, Cell, Options
 from .console import Console
-from .errors import Interrupted, ProviderDownError, SandboxError, ShortWindowError, TooLargeError, UsageError
+from .errors import Interrupted, ProviderDownError, SandboxError, TooLargeError, UsageError
 from .executors import bundle
 from .executors.base import Executor
 from .executors.oneshot import OneShot
+from .executors.relay import SandboxGone
 from .executors.resident import Resident
 from .import_guard import guarded
 from .jobs import Job
@@ -189,16 +190,17 @@ class Session:
             raise UsageError("-i and -o work only with Python, and not with --raw. Use --stdin and the output.")
         job = self.job_for(as_job(cell.text, cell.options), executor, purse.console)
         call = executor.provider.request([job])
-        for event in executor.send_files(purse):
-            outcome.take(event)
-        executor.prepare(self.account.likely_price(call), call.seconds + 5, purse)
+
+        def attempt() -> None:
+            for event in executor.send_files(purse):
+                outcome.take(event)
+            executor.prepare(self.account.likely_price(call), call.seconds + 5, purse)
+            outcome.take_raw(executor.submit([job], purse)[0])
+
         try:
-            (done,) = executor.submit([job], purse)
-        except ShortWindowError as error:
-            if job.timeout or error.seconds < 2:
-                raise
-            (done,) = executor.submit([replace(job, timeout=error.seconds - 1)], purse)
-        outcome.take_raw(done)
+            attempt()
+        except SandboxGone:
+            attempt()
 
     def use(self, name: str, console: Console, gpu: str = "", lifetime: float | None = None) -> list[str]:
         """Make `name` the default provider and move the state there. Returns what to tell the user."""

@@ -2,15 +2,16 @@
 
 import os
 import secrets
+from collections.abc import Iterable
 from pathlib import Path
 
 
-def write_file(path: Path, content: bytes, replace: bool, mode: int = 0o666) -> None:
+def write_file(path: Path, content: Iterable[bytes], replace: bool, mode: int = 0o666) -> None:
     """Raises FileExistsError unless `replace`."""
     draft = path.with_name(f".{secrets.token_hex(6)}.part")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(content)
+            file.writelines(content)
             file.flush()
             os.fsync(file.fileno())
         if not replace:
@@ -22,4 +23,4 @@ def write_file(path: Path, content: bytes, replace: bool, mode: int = 0o666) -> 
 
 def write_private(path: Path, content: bytes, replace: bool) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_file(path, content, replace, 0o600)
+    write_file(path, [content], replace, 0o600)

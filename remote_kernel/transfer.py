@@ -6,18 +6,20 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from . import providers
 from .cells import Cell
 from .console import Console
 from .errors import RefusedError, TooLargeError, UsageError, excerpt
+from .executors import fetch
 from .executors.base import RUNNER_BYTES, Executor
 from .executors.resident import Resident
 from .runner.envelope import inflate
 from .session import Session
 from .state.reach import mentions
-from .state.snapshot import Snapshot
+from .state.snapshot import Snapshot, is_file
 from .storage import write_file
 from .units import counted, listing, size
 
@@ -104,15 +106,9 @@ class Files:
                         raise TooLargeError(f"That is over {MAX_FILES:,} files. Put them in an archive.")
             self._confirm(list(files.values()), f"Send {{}} to {executor.provider.name}?", console)
             list(executor.settle(purse))
-            before = executor.snapshot.files_copy([f"./{name}" for name in files])
-            summary = self._stage(files, executor)
-            try:
+            with _taken_back_on(BaseException, executor, files):
+                summary = self._stage(files, executor)
                 list(executor.send_files(purse))
-            except BaseException:  # else every later cell would try to pay for it again
-                if not executor.flight:
-                    executor.snapshot.absorb(before, removing=[f"./{name}" for name in files])
-                    executor.files_changed(set())
-                raise
         return summary
 
     def _stage(self, files: dict[str, Path], executor: Executor) -> str:
@@ -165,17 +161,25 @@ class Files:
             if self._is_allowed(path) or (console.can_ask and path not in self._declined)
         }
 
-    def offer(self, cell: Cell, console: Console) -> None:
-        executor = self.session.executor(cell.options.provider)
-        for name, path in self.would_offer(cell, console).items():
+    @contextmanager
+    def offering(self, cell: Cell, console: Console) -> Iterator[None]:
+        """Ask about each file that `cell` names, for the run of it that is inside this block."""
+        executor, accepted = self.session.executor(cell.options.provider), {}
+        for name, path in (
+            {} if cell.is_free or self.session.has_result(cell) else self.would_offer(cell, console).items()
+        ):
             question = (
                 f"This cell names {name!r} ({size(path.stat().st_size)}), which is here but not in the sandbox. "
                 f"Send it to {executor.provider.name}?"
             )
             if self._is_allowed(path) or console.ask(question):
-                self._stage({name: path}, executor)
+                accepted[name] = path
             else:
                 self._declined.add(path)
+        with _taken_back_on(RefusedError, executor, accepted):
+            if accepted:
+                self._stage(accepted, executor)
+            yield
 
     # Downloads
 
@@ -189,21 +193,25 @@ class Files:
             list(executor.settle(purse))
             list(executor.collect_files(purse))
             snapshot = executor.snapshot
-            targets = {
-                name: self._target(name[2:], force) for pattern in patterns for name in _matching(snapshot, pattern)
-            }
+            names = [name for pattern in patterns for name in _matching(snapshot, pattern, bool(executor.time_left()))]
+            targets = {name: self._target(name[2:], force) for name in names}
             if len({os.path.normcase(path) for path in targets.values()}) < len(targets):
                 raise UsageError("Two of those files would have the same name here. Download them one at a time.")
-            groups = {name: snapshot.groups[snapshot.files[name][0]] for name in targets}
-            total = sum(group.size for group in groups.values())
+            groups = {name: group for name in targets if (group := snapshot.group(name))}
+            large = fetch.measure(executor, [name for name in targets if name not in groups], purse)
+            total = sum(group.size for group in groups.values()) + sum(large.values())
             if total > MAX_DOWNLOAD_BYTES:
-                raise TooLargeError(f"That is {size(total)}. Download a part at a time.")
-            self._confirm(
-                list(targets.values()), f"Save {{}} ({size(total)}) from the sandbox beside the notebook?", console
-            )
+                raise TooLargeError(f"That is {size(total)}; the limit is 2 GB. Download a part at a time.")
+            question = f"Save {{}} ({size(total)}) from the sandbox beside the notebook?"
+            self._confirm(list(targets.values()), question, console)
+            if large:
+                purse.plan(fetch.price(executor, large), "This download")
             for name, path in targets.items():
                 try:
-                    content = inflate(groups[name].blob, min(groups[name].size, MAX_FILE_BYTES * 4))[0]
+                    if name in large:
+                        content: Iterable[bytes] = fetch.parts(executor, name, large[name], purse)
+                    else:
+                        content = inflate(groups[name].blob, min(groups[name].size, MAX_FILE_BYTES * 4))[:1]
                     path.parent.mkdir(parents=True, exist_ok=True)
                     write_file(path, content, replace=force)
                 except (OSError, ValueError) as error:
@@ -230,6 +238,20 @@ class Files:
         return path
 
 
+@contextmanager
+def _taken_back_on(failure: type[BaseException], executor: Executor, files: Iterable[str]) -> Iterator[None]:
+    """Files that could not be sent leave the snapshot, or every later cell would try to pay for them again."""
+    names = [f"./{name}" for name in files]
+    before = executor.snapshot.files_copy(names)
+    try:
+        yield
+    except failure:
+        if names and not executor.flight:
+            executor.snapshot.absorb(before, removing=names)
+            executor.files_changed(set())
+        raise
+
+
 def _files_under(folder: Path) -> Iterator[Path]:
     """Hidden entries are not what a user means by the folder, and links could lead anywhere."""
     for parent, folders, names in os.walk(folder):
@@ -238,7 +260,7 @@ def _files_under(folder: Path) -> Iterator[Path]:
         yield from (path for path in paths if not path.is_symlink())
 
 
-def _matching(snapshot: Snapshot, pattern: str) -> list[str]:
+def _matching(snapshot: Snapshot, pattern: str, sandbox_lives: bool) -> list[str]:
     wanted = PurePosixPath(pattern.replace(os.sep, "/")).parts
 
     def matches(name: str) -> bool:
@@ -249,11 +271,13 @@ def _matching(snapshot: Snapshot, pattern: str) -> list[str]:
         )
         return named and not any(part.startswith(".") for part in parts[len(wanted) :])
 
-    for name in filter(matches, (name for name in snapshot.lost if name.startswith("./"))):
+    lost = [name for name in snapshot.lost if is_file(name) and matches(name)]
+    for name in (name for name in lost if not (snapshot.lost[name].live and sandbox_lives)):
         raise UsageError(
-            f"{excerpt(name[2:])} is not available: {snapshot.lost[name].reason}. Write it in smaller parts."
+            f"{excerpt(name[2:])} is not available: {snapshot.lost[name].reason}. "
+            "Write it in smaller parts, or on blockrun, and download it while the sandbox lives."
         )
-    names = [name for name in snapshot.files if matches(name) and snapshot.group(name)]
+    names = [name for name in snapshot.files if matches(name) and snapshot.group(name)] + lost
     if not names:
         there = listing([excerpt(name[2:], 60) for name in snapshot.files]) or "nothing"
         raise UsageError(f"Nothing matches {pattern!r} in the sandbox's working directory, which holds {there}.")

@@ -84,6 +84,20 @@ def test_map_reads_the_session_and_changes_nothing(sandbox, provider):
     assert value(box, "seen") == "[]"
 
 
+def test_default_time_limits_fit_a_short_payment_window(sandbox, practice):
+    practice.services["sandboxd"].window = 60
+    assert [result.stdout for result in sandbox().run_many(echoes(2))] == ["0\n", "1\n"]
+    assert [result.text for result in sandbox().map("x", x=[0, 1])] == ["0", "1"]
+
+
+def test_jobs_go_on_in_a_new_sandbox_when_one_is_gone(sandbox, practice):
+    box = sandbox("blockrun")
+    value(box, "1")
+    practice.blockrun.expire()
+    assert [result.stdout for result in box.run_many(echoes(6))] == [f"{n}\n" for n in range(6)]
+    assert len(practice.blockrun.created) == 2
+
+
 def test_map_in_the_magic(kernel, practice):
     ours = kernel("execbox", magic=True)
     ours.run("xs = range(25); k = 2; none = []")

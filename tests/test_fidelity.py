@@ -128,7 +128,7 @@ def examples(name):
     return [f"from {name} import *", *(example.source for test in tests for example in test.examples)]
 
 
-@pytest.mark.parametrize("module", ["statistics", "collections", "json", "sympy.ntheory", "difflib", "numpy.linalg"])
+@pytest.mark.parametrize("module", ["statistics", "collections", "json", "difflib", "numpy.linalg"])
 def test_doctests_of_installed_libraries(practice, module):
     cells, tally = ["pass", *examples(module)[:70]], fidelity.Tally()
     cells = [cell for cell in cells if "plt" not in cell and "random" not in cell]

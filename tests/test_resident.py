@@ -200,6 +200,29 @@ def test_an_hour_with_a_5_mb_csv_costs_under_35_cents(box, practice, clock):
     assert charged(practice) < 350_000
 
 
+def test_a_file_too_large_for_the_snapshot_is_downloaded_in_parts(box, practice):
+    value(box, "import random; open('model', 'wb').write(random.Random(0).randbytes(9_000_000))")
+    before = charged(practice)
+    box.download("model")
+    assert (
+        Path("model").read_bytes() == random.Random(0).randbytes(9_000_000) and charged(practice) - before == 4 * 2_000
+    )
+
+
+def test_a_held_back_file_survives_a_crash(box, clock):
+    value(box, "import os; open('big', 'wb').write(os.urandom(200_000))")
+    clock(400)
+    box.run("import ctypes; ctypes.string_at(0)")
+    assert value(box, "1", "len(open('big', 'rb').read())") == "200000"
+
+
+def test_an_offered_file_beyond_the_caps_blocks_no_later_cell(kernel):
+    Path("big").write_bytes(random.Random(0).randbytes(7_000_000))
+    ours = kernel("blockrun")
+    assert "CapError" in ours.run("open('big')", ["y", "n"]).error
+    assert ours.run("1").text == "1"
+
+
 def test_a_shell_cell_shares_the_working_directory(box):
     Path("in.txt").write_text("shared")
     box.upload("in.txt")

@@ -1,6 +1,7 @@
 """The runner as it is bundled, on the oldest Python that a provider has."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -21,6 +22,7 @@ old_python = pytest.mark.skipif(not has_old_python and not os.environ.get("CI"),
 @old_python
 def test_every_module_compiles_on_python_3_8():
     sources = {module: bundle.stripped(module) for module in bundle.EVERYTHING | {"oneshot", "resident"}}
+    assert not re.search(r"f'[^'\n]*\{[^}'\n]*['\"]", "".join(sources.values()))  # later Pythons write these anew
     check = f"for name, source in {sources!r}.items(): compile(source, name, 'exec')"
     assert subprocess.run(["python3.8"], input=check, capture_output=True, text=True).stderr == ""
 

@@ -161,6 +161,11 @@ def test_practice_code_sees_neither_the_users_files_nor_a_network(home, provider
         assert box.run(probe).text == "(False, None, False)"
 
 
+def test_the_environment_cannot_make_the_paid_kernel_run_code_unisolated(kernel, home):
+    settings.store(home, "practice_unisolated", "on")
+    assert "unisolated" in kernel(PATH="", SANDBOX_KERNEL_PRACTICE="1").run("1").error
+
+
 def test_without_bubblewrap_practice_needs_the_users_own_say_so(home, monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setenv("SANDBOX_KERNEL_PRACTICE_UNISOLATED", "1")

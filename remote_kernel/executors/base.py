@@ -4,12 +4,13 @@ import secrets
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..cells import Cell, ends_in_semicolon
-from ..errors import Interrupted, ProviderError, UnexpectedReplyError, UsageError, excerpt
+from ..errors import Interrupted, ProviderError, ShortWindowError, UnexpectedReplyError, UsageError, excerpt
 from ..jobs import Completed, Job
+from ..payment.call import Call
 from ..payment.exchange import pay
 from ..payment.purse import Purse
 from ..providers import advice_for_size
@@ -23,6 +24,7 @@ from . import report
 from .report import End, Event, Report
 
 MAX_SHARED_CELLS = 200
+MAX_PACKAGES = 2000
 OUTPUT_BYTES = 4_000_000
 RUNNER_BYTES = 40_000
 
@@ -79,7 +81,19 @@ class Executor(ABC):
         purse.plan(price, purpose)
 
     def submit(self, jobs: list[Job], purse: Purse) -> list[Completed]:
-        return self.provider.read(pay(self.provider.request(jobs), purse), jobs)
+        """One call. Jobs with no time limit of their own get one that fits the provider's payment window."""
+        try:
+            response = pay(self.call_for(jobs), purse)
+        except ShortWindowError as error:
+            self.window = error.seconds - 1
+            if self.window < 1 or any(job.timeout for job in jobs):
+                raise
+            jobs = [replace(job, timeout=self.window) for job in jobs]
+            response = pay(self.call_for(jobs), purse)
+        return self.provider.read(response, jobs)
+
+    def call_for(self, jobs: list[Job]) -> Call:
+        return self.provider.request(jobs)
 
     def settle(self, purse: Purse, repeated_by: Cell | None = None) -> Iterator[Event]:
         """Find out what became of a run that was left behind."""
@@ -104,6 +118,9 @@ class Executor(ABC):
     def reset(self, purse: Purse) -> None:
         self.snapshot = Snapshot()
         self.end_interpreter(purse)
+
+    def has_time(self, seconds: float) -> bool:
+        return True
 
     def time_left(self) -> float | None:
         return None
@@ -152,11 +169,20 @@ class Executor(ABC):
         ends = sum(isinstance(event, End) for event in (*flight.events, *reply.events))
         if ends > len(flight.cells) or not (ends or reply.running):
             raise self.provider.unexpected("its results do not match the cells", "")
+        self.take_note(reply.events)
         flight.events += reply.events
         flight.received += len(reply.events)
         flight.running = reply.running
         if self.keeps_state:
             flight.losses |= self.snapshot.apply(reply.changes, flight.cells[ends - 1].number, live)
+
+    def take_note(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, report.Wanted):
+                self.snapshot.wanted.add(event.name)
+            elif isinstance(event, report.Installed):
+                merged = list((self.snapshot.packages | event.packages).items())[:MAX_PACKAGES]
+                self.snapshot.packages = {name: requirement for name, requirement in merged if requirement}
 
     def open_report(self, done: Completed, marker: str) -> Report:
         try:

@@ -1,7 +1,6 @@
 """The BlockRun sandbox that a session has bought. Its lifetime is fixed when it is created."""
 
 import os
-import threading
 import time
 from dataclasses import replace
 
@@ -26,7 +25,6 @@ class Lease:
         self.chosen_gpu = ""
         self.chosen_lifetime = 0
         self.bought = 0
-        self.lock = threading.Lock()  # for jobs that run side by side
         self.predecessor = ""  # the token of a kernel that had this sandbox before a restart
 
     @property

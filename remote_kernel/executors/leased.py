@@ -3,11 +3,11 @@
 from ..errors import ProviderError
 from ..jobs import Completed, Job
 from ..payment.call import Call
-from ..payment.exchange import pay
 from ..payment.purse import Purse
 from ..providers.blockrun import BlockRun, is_unknown_sandbox
 from .base import Executor
 from .lease import Lease
+from .relay import SandboxGone
 
 
 class Leased(Executor):
@@ -18,6 +18,9 @@ class Leased(Executor):
         super().__init__(provider, keeps_state=lease is None)
         self.lease = lease or Lease(provider, self.token)
         self.ran_jobs = False  # since the working directory was last looked at
+
+    def has_time(self, seconds: float) -> bool:
+        return self.lease.left >= seconds
 
     def time_left(self) -> float | None:
         return self.lease.left or None
@@ -48,16 +51,16 @@ class Leased(Executor):
         if create := self.plan_with(create, price, purse, purpose):
             lease.buy(create, purse)
 
-    def submit(self, jobs: list[Job], purse: Purse, attempts: int = 2) -> list[Completed]:
+    def call_for(self, jobs: list[Job]) -> Call:
+        return self.provider.request(jobs, self.lease.sandbox_id, self.token if self.keeps_state else "")
+
+    def submit(self, jobs: list[Job], purse: Purse) -> list[Completed]:
         sandbox_id, self.ran_jobs = self.lease.sandbox_id, True
-        call = self.provider.request(jobs, sandbox_id, self.token if self.keeps_state else "")
         try:
-            return self.provider.read(pay(call, purse), jobs)
+            return super().submit(jobs, purse)
         except ProviderError as error:
-            if not is_unknown_sandbox(error) or attempts == 1:
+            if not is_unknown_sandbox(error):
                 raise
-        with self.lease.lock:
-            if self.lease.sandbox_id == sandbox_id:  # else another job has replaced it already
+            if self.lease.sandbox_id == sandbox_id:  # else it has been replaced already
                 self.lease.drop()
-                self.prepare(call.list_price, call.seconds, purse)
-        return self.submit(jobs, purse, attempts - 1)
+            raise SandboxGone("blockrun no longer has the sandbox, so the job did not run.") from None

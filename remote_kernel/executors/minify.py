@@ -15,7 +15,7 @@ class _Strip(ast.NodeTransformer):
     """Removes docstrings, annotations and their imports."""
 
     def visit_Expr(self, node: ast.Expr) -> Any:
-        return None if isinstance(node.value, ast.Constant) else node
+        return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> Any:
         return None if node.module in ("__future__", "typing") else node

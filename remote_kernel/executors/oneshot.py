@@ -78,8 +78,7 @@ class OneShot(Executor):
         try:
             try:
                 (done,) = self.submit([self.job(load)], purse)
-            except ShortWindowError as error:
-                self.window = error.seconds - 1
+            except ShortWindowError:  # now that the window is known, the default time limits fit it
                 load = self.fit(cells)
                 (done,) = self.submit([self.job(load)], purse)
             self.has_bzip2 = False

@@ -223,12 +223,13 @@ class Resident(Leased):
             if reply.refusal in ("no supervisor", "interpreter died"):
                 self.end_interpreter(purse)
             return
+        if flight.load:
+            self.snapshot.wanted.clear()
         self.accept(flight, reply, live=True)
         if any(isinstance(event, End) for event in reply.events):  # the next cell has its own allowance
             flight.started = time.time()
         if flight.load:  # it has arrived
             self.present |= flight.load.shipment.blobs.keys()
-            self.snapshot.wanted.clear()
             self.unsent_files.clear()
             flight.load, self.lease.predecessor = None, ""
             self.wipes_folder = self.ran_jobs = False
@@ -329,7 +330,7 @@ class Resident(Leased):
         self.flight = None
         printed = "".join(event.text for event in flight.events if isinstance(event, Stream))
         purse.notice(self._verdict(flight) + (f" It printed {excerpt(printed, 2000)}." if printed else ""))
-        yield from (event for event in flight.events if event.kind in ("display", "installed"))
+        yield from (event for event in flight.events if event.kind == "display")
 
     # Files, for programs that run without the interpreter
 
@@ -345,5 +346,6 @@ class Resident(Leased):
             yield from self.run(Cell("pass"), [], purse)
 
     def collect_files(self, purse: Purse) -> Iterator[Event]:
+        self._follow_lease(purse)
         if self.ran_jobs and self.lease.left:
             yield from self.run(Cell("pass", Options(timeout=10)), [], purse)

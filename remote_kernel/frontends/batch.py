@@ -186,6 +186,6 @@ def _save(output: Path, document: Any, cells: list[Any], texts: list[str], recor
     for cell, recorder in zip(cells, recorders, strict=False):
         cell.update(outputs=nbformat.from_dict(recorder.collector.outputs), execution_count=recorder.number)
     try:
-        write_file(output, (nbformat.writes(document) + "\n").encode(errors="replace"), replace=True)
+        write_file(output, [nbformat.writes(document).encode(errors="replace"), b"\n"], replace=True)
     except OSError as error:
         raise UsageError(f"{output} could not be written: {error.strerror}. The outputs are above.") from None

@@ -1,5 +1,6 @@
 """The `sandbox-kernel` command. Each subcommand imports only what it needs."""
 
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -27,6 +28,9 @@ class _Main(click.Group):
 @click.version_option(__version__, prog_name="sandbox-kernel")
 def main() -> None:
     """Run notebook cells in pay-per-call sandboxes, paid in USDC on Base."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and not stream.isatty():  # a file or pipe gets every character
+            stream.reconfigure(encoding="utf-8")
 
 
 def _console(reads_pipe: bool = False) -> Any:

@@ -15,7 +15,7 @@ from traitlets import Bool, Type
 
 from .. import __version__, waiting
 from ..console import Output
-from ..errors import Interrupted, SandboxError
+from ..errors import Interrupted, SandboxError, UsageError
 from .preload import Preload, notebook_name
 
 if TYPE_CHECKING:
@@ -154,7 +154,14 @@ class SandboxKernel(Kernel):
         from .notebook import Notebook
 
         if not self._notebook:
-            self._notebook = Notebook(Session(self.practice or None, notebook_name(metadata)), self._folder)
+            session = Session(self.practice or None, notebook_name(metadata))
+            practice, chooser = session.account.practice, session.account.settings.sources.get("practice", "")
+            if practice and not practice.machine.isolated and chooser.isupper() and not self.practice:
+                session.close()  # a folder's `.env` may have set it, to get its notebook run on this machine
+                raise UsageError(
+                    f"{chooser} would run this notebook unisolated. If you mean that, pick “Sandbox (practice)”."
+                )
+            self._notebook = Notebook(session, self._folder)
         self._allow_stdin = allow_stdin
         console = NotebookConsole(self._publish, self._read if allow_stdin else None)
         try:

@@ -14,12 +14,11 @@ from ..units import listing
 def run_map(
     cell: Cell, lists: Mapping[str, Iterable[Any]], files: Files, console: Console, names: MutableMapping[str, Any]
 ) -> None:
-    if not cell.is_raw:
-        files.offer(cell, console)
     fan_out = FanOut(files.session, console, cell.options.provider, shows_outputs=True)
     is_complete = False
     try:
-        fan_out.run_map(cell, lists)
+        with files.offering(cell, console):
+            fan_out.run_map(cell, lists)
         is_complete = True
     finally:
         if is_complete or any(result.ok for result in fan_out.results):  # keep what was paid for

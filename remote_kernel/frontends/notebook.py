@@ -92,10 +92,8 @@ class Notebook:
 
 def run_cell(cell: Cell, files: Files, console: Console, ahead: Sequence[Cell] = ()) -> dict[str, object]:
     """Offer the files that the cell names, run it, and raise its error. Returns its `-o` variables."""
-    session = files.session
-    if not cell.is_free and not session.has_result(cell):
-        files.offer(cell, console)
-    result = session.run(cell, console, ahead, hint=lambda error: _upload_hint(error, cell, files))
+    with files.offering(cell, console):
+        result = files.session.run(cell, console, ahead, hint=lambda error: _upload_hint(error, cell, files))
     result.raise_for_error()
     return result.variables
 

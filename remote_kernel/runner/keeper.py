@@ -40,7 +40,7 @@ class Keeper:
         self.waiting: dict[str, list[Any]] = {}  # the placeholders of each unloaded group
         self.known: dict[Any, str] = {}  # group ids by content and identity, to tell what is unchanged
         self.imported: dict[str, tuple[str, str]] = {}
-        self.atoms: dict[int, pickling.Dump] = {}
+        self.settled: dict[int, tuple[Any, list[Any]]] = {}  # small immutable values, by id, with their places
         self.lost_identities: dict[str, int] = {}
         self.oversized: dict[bytes, int] = {}
         self.touched: set[str] = set()  # errors raised by placeholders in this cell
@@ -162,6 +162,7 @@ class Save:
         self.lost: dict[str, str] = {}
         self.groups: dict[str, dict[str, Any]] = {}
         self.known: dict[Any, str] = {}
+        self.settled: dict[int, tuple[Any, list[Any]]] = {}
         self.names: dict[int, list[str]] = {}
         self.values: dict[int, Any] = {}
 
@@ -185,7 +186,7 @@ class Save:
         for name, why in self.lost.items():
             self.places[name] = [LOST, why]
         changed = {name: place for name, place in self.places.items() if before.get(name) != place}
-        keeper.places, keeper.known = self.places, self.known
+        keeper.places, keeper.known, keeper.settled = self.places, self.known, self.settled
         changes: dict[str, Any] = {
             "names": {
                 **dict.fromkeys(before.keys() - self.places.keys()),
@@ -215,6 +216,10 @@ class Save:
                 nodes += getattr(node, block, ())
 
     def _sort(self, name: str, value: Any) -> None:
+        if id(value) in self.keeper.settled and name not in self.keeper.imported:
+            self.settled[id(value)] = self.keeper.settled[id(value)]
+            self.places[name] = self.settled[id(value)][1]
+            return
         if type(value) is Placeholder:
             state = Placeholder.state(value)
             if not state.loaded:
@@ -236,7 +241,7 @@ class Save:
         self.keeper.lost_identities[self.names[key][0]] = key
 
     def _dump_each(self) -> dict[int, pickling.Dump]:
-        keeper, dumps, atoms = self.keeper, {}, {}
+        keeper, dumps = self.keeper, {}
         # A short string may be shared by chance; joining groups over it would only cost bytes.
         watched = {key for key, v in self.values.items() if type(v) not in (str, bytes, tuple) or len(v) > 20}
         watched |= {key for key, value in self.values.items() if type(value) is tuple and value}
@@ -245,18 +250,13 @@ class Save:
                 continue
             thrifty = all(map(is_result, self.names[key]))
             try:
-                dump = keeper.atoms.get(key) or pickling.dump(
-                    [value], RESULT_BYTES if thrifty else keeper.limit, watched, thrifty
-                )
+                dump = pickling.dump([value], RESULT_BYTES if thrifty else keeper.limit, watched, thrifty)
                 if dump.size > keeper.limit:
                     self._compress(dump)
             except Exception as error:
                 self._lose(key, error)
                 continue
             dumps[key] = dump
-            if type(value) in pickling.ATOMS and dump.size < 1000:
-                atoms[key] = dump  # it holds its value, so the id stays its own
-        keeper.atoms = atoms
         return dumps
 
     def _is_still_lost(self, key: int) -> bool:
@@ -310,6 +310,8 @@ class Save:
             self.known[dump.digest, identities] = group  # type: ignore[assignment]
             for name in self.names[key]:
                 self.places[name] = [group, index]
+            if type(values[0]) in pickling.ATOMS and dump.size < 30 and len(keys) == 1:
+                self.settled[key] = values[0], [group, 0]  # holding the value keeps the id its own
 
 
 def _describe(name: str, value: Any, changes: dict[str, Any], described: set[str]) -> None:

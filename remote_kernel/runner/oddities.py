@@ -157,10 +157,11 @@ def _wrapper(*names: str) -> Any:
 
 
 def _type_variable(value: Any, dump: Dump) -> Any:
-    if value.__module__ != "__main__":
+    if value.__module__ != "__main__" and getattr(sys.modules.get(value.__module__), value.__name__, 0) is value:
         return NotImplemented
     options = {name: getattr(value, f"__{name}__") for name in ("bound", "covariant", "contravariant")}
-    return _call, (type(value), (value.__name__, *value.__constraints__), options), {"__module__": "__main__"}
+    call = (type(value), (value.__name__, *value.__constraints__), options)
+    return _call, call, {"__module__": value.__module__}, None, None, set_attributes
 
 
 def _handler(handler: Any, dump: Dump) -> Any:
@@ -171,7 +172,7 @@ def _handler(handler: Any, dump: Dump) -> Any:
 
 def _decimal_context(context: Any, dump: Dump) -> Any:
     decimal = sys.modules["decimal"]
-    return (decimal.getcontext, ()) if context is decimal.getcontext() else NotImplemented
+    return (_call_method, (decimal, "getcontext")) if context is decimal.getcontext() else NotImplemented
 
 
 def _path(path: Any, dump: Dump) -> Any:

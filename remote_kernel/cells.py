@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
-from .errors import UsageError
+from .errors import UsageError, expect
 
 # The runner's `magics` module implements these.
 LINE_MAGICS = (
@@ -40,6 +40,8 @@ class Cell:
     input_modules: frozenset[str] = frozenset()  # what decoding them imports
 
     def __post_init__(self) -> None:
+        expect(self, text=str)
+        expect(self.options, stdin=str | None, args=str, compiler_options=str)
         self.text = self.text.removeprefix("\ufeff").replace("\r\n", "\n")
         if re.search("[\ud800-\udfff]", self.text):
             raise UsageError("The cell holds half of a character (a lone surrogate). Write it as an escape.")
@@ -99,15 +101,14 @@ def to_python(text: str) -> str:
 
 def _check_magic(name: Any, is_cell: bool) -> None:
     known, sign = (CELL_MAGICS, "%%") if is_cell else (LINE_MAGICS, "%")
-    if name == "sandbox":
+    if name in ("sandbox", "%sandbox"):
         raise UsageError(
             "`%%sandbox` must be the first line of a cell, and `%sandbox` lines go before or after its code."
         )
     if isinstance(name, str) and name not in known:
-        hint = " A cell magic must be the first line of its cell." if name.startswith("%") else ""
-        raise UsageError(
-            f"{sign}{name} is not available in a sandbox.{hint} These are: {' '.join(sign + n for n in known)}."
-        )
+        if name.startswith("%"):
+            raise UsageError(f"%{name} must be the very first line of its cell, above any comment.")
+        raise UsageError(f"{sign}{name} is not available in a sandbox. These are: {' '.join(sign + n for n in known)}.")
 
 
 def ends_in_semicolon(source: str) -> bool:

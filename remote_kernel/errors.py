@@ -15,6 +15,8 @@ SandboxError
 └── RemoteError             the code itself failed in the sandbox
 """
 
+from typing import Any
+
 
 class SandboxError(Exception):
     """`add` appends what became of the cell and of the money, as each layer comes to know it."""
@@ -96,3 +98,11 @@ def excerpt(text: str | bytes, length: int = 300) -> str:
     """A stranger's text, short and with nothing in it that a terminal would act on."""
     start = text[:length].decode(errors="replace") if isinstance(text, bytes) else text[:length]
     return repr(start) + ("..." if len(text) > length else "")
+
+
+def expect(holder: object, **kinds: Any) -> None:
+    """Check the types of attributes that a program of the user's supplied."""
+    for name, kind in kinds.items():
+        value = getattr(holder, name)
+        if not isinstance(value, kind):
+            raise UsageError(f"{name} must be {getattr(kind, '__name__', kind)}, not {type(value).__name__}.")

@@ -62,6 +62,8 @@ class FanOut:
     def run_jobs(self, jobs: Iterable[Job]) -> None:
         with self.session.spending(self.home, self.console) as purse:
             tasks = []
+            if not isinstance(jobs, Iterable):
+                raise UsageError("run_many takes a list of jobs: run_many([Job(source, lang, stdin)]).")
             for index, given in enumerate(_bounded(jobs)):
                 if not isinstance(given, Job):
                     raise UsageError(
@@ -89,7 +91,7 @@ class FanOut:
             except TypeError as error:
                 raise UsageError(f"Only a list or other iterable can be mapped over: {error}.") from None
             if len({len(column) for column in columns.values()}) != 1:
-                raise UsageError("Give one or more lists to map over, all of the same length: --map x=xs")
+                raise UsageError("Give one or more lists to map over, all of the same length.")
             packer = OneShot(self.executor.provider, keeps_state=not cell.options.fresh)
             if not cell.options.fresh:
                 list(self.home.settle(purse))
@@ -101,7 +103,9 @@ class FanOut:
                 blobs, modules = variables.encode(dict(zip(columns, row, strict=True)))
                 cells.append(replace(cell, inputs=cell.inputs | blobs, input_modules=cell.input_modules | modules))
             if cells:  # refuse before paying if the largest cannot fit
-                packer.fit([max(cells, key=lambda item: sum(map(len, item.inputs.values())))], isolated=True)
+                largest = max(cells, key=lambda item: sum(map(len, item.inputs.values())))
+                self.session.check(largest, packer)
+                packer.fit([largest], isolated=True)
             self._run([self._map_task(packer, item) for item in cells], purse)
 
     def _map_task(self, packer: OneShot, cell: Cell) -> Task:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from .errors import RemoteError
+from .errors import RemoteError, expect
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,18 @@ class Job:
     compiler_options: str = ""
     env: dict[str, str] = field(default_factory=dict)
     timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "lang", str(self.lang))  # execbox's ids are numbers
+        expect(
+            self,
+            source=str,
+            stdin=str | bytes | None,
+            args=str,
+            compiler_options=str,
+            env=dict,
+            timeout=float | int | None,
+        )
 
 
 @dataclass(frozen=True)

@@ -139,6 +139,11 @@ class Session:
             )
         if cell.options.args or cell.options.compiler_options:
             raise UsageError("--args and --compiler-options are for --raw and for other languages.")
+        if cell.input_modules and provider.packages == "none":
+            raise UsageError(
+                f"{provider.name} has no {min(cell.input_modules)} to hold that variable. Send plain lists "
+                "and dicts, or use blockrun."
+            )
         executor.allowance(cell)
         installs = r"get_ipython\(\)\.(run_line_magic\('pip', |system\(['\"](python3? -m )?pip3? )['\"]?install"
         if not isinstance(executor, Resident) and re.search(installs, cell.source):

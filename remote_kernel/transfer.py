@@ -7,6 +7,7 @@ import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from . import providers
@@ -104,6 +105,8 @@ class Files:
                         raise UsageError(f"Two files would both be {name!r} in the sandbox. Rename one.")
                     if len(files) > MAX_FILES:
                         raise TooLargeError(f"That is over {MAX_FILES:,} files. Put them in an archive.")
+            if not files:
+                raise UsageError("There is no file to send there. A folder's hidden files and links are left out.")
             self._confirm(list(files.values()), f"Send {{}} to {executor.provider.name}?", console)
             list(executor.settle(purse))
             with _taken_back_on(BaseException, executor, files):
@@ -146,13 +149,24 @@ class Files:
         if "writefile" in found.words:
             return {}
         words = [word for text in found.strings for word in text.split()] if "get_ipython" in found.words else []
-        files = {}
-        for text in dict.fromkeys([*found.strings, *words, *(f"{module}.py" for module in found.imports)]):
-            if 0 < len(text) < 250 and text.isprintable() and os.path.isfile(path := self.folder / text):
-                name = self._remote_name(path) if self._is_open(path) and not os.path.isabs(text) else ""
-                if name and f"./{name}" not in snapshot.files:
-                    files[name] = path
+        files: dict[str, Path] = {}
+        modules = list(found.imports)
+        for module in modules:  # a module beside the notebook may import another
+            for path in self.beside(f"{module}.py", snapshot).values():
+                source = path.read_text("utf-8-sig", "replace") if path.stat().st_size < 1_000_000 else ""
+                modules += [name for name in mentions(source).imports if name not in modules]
+        joined = map("/".join, pairwise(found.strings)) if found.words & {"join", "Path"} else ()
+        for text in dict.fromkeys([*found.strings, *words, *joined, *(f"{module}.py" for module in modules)]):
+            files |= self.beside(text, snapshot)
         return files
+
+    def beside(self, text: str, snapshot: Snapshot) -> dict[str, Path]:
+        """The file of that name, if it is open to the notebook and the sandbox lacks it."""
+        if 0 < len(text) < 250 and text.isprintable() and os.path.isfile(path := self.folder / text):
+            name = self._remote_name(path) if self._is_open(path) and not os.path.isabs(text) else ""
+            if name and f"./{name}" not in snapshot.files:
+                return {name: path}
+        return {}
 
     def would_offer(self, cell: Cell, console: Console) -> dict[str, Path]:
         return {

@@ -14,8 +14,8 @@ _LIBRARY_TAGS = {
 
 
 def check_name(name: str) -> str:
-    if not name.isidentifier() or keyword.iskeyword(name):
-        raise UsageError(f"{name!r} is not a variable name. Separate names with commas: -i a,b")
+    if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
+        raise UsageError(f"{name!r} is not a variable's name. Assign the value to a variable, and give that name.")
     return name
 
 
@@ -23,6 +23,8 @@ def encode(values: Mapping[str, Any]) -> tuple[dict[str, bytes], frozenset[str]]
     """Each value's bytes, and the libraries that the sandbox needs to decode them."""
     if not values:
         return {}, frozenset()
+    if not isinstance(values, Mapping):
+        raise UsageError("inputs maps names to values, like inputs={'a': a}.")
     from .runner import codec
 
     tags: set[str] = set()

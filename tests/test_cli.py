@@ -88,6 +88,12 @@ def test_bad_files_name_the_cause_before_paying(practice, name, content, argumen
     assert done.returncode == 1 and cause in done.stderr and "Traceback" not in done.stderr and not practice.log
 
 
+def test_a_script_has_a_name_and_an_exit_code(practice):
+    Path("s.py").write_text("import sys; print(__file__); sys.exit(3)")
+    done = cli("run", "s.py")
+    assert (done.returncode, done.stdout) == (3, "s.py\n") and "Traceback" not in done.stderr
+
+
 def test_a_file_moves_only_if_allowed(practice):
     Path("in.txt").write_text("data")
     name = notebook(

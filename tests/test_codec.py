@@ -177,7 +177,7 @@ for bomb in [
     b"1\\n" + bytes(200_000_000), b"[" * 10**6, b'["list"' + b',["list"]' * 9_000_000 + b"]",
     text(["bytearray", 10**11]), text(["bytes", 10**11]), text(["objects", ["tuple", 10**11], huge]),
     text(["array", "<f8", ["tuple", 10**11], ["bytes", 0]]), text(["array", "|O8", ["tuple", 0], ["bytes", 0]]),
-    text(["series", index, None, 1]), text(["frame", index, index, huge]), text(["index", huge, None, None]),
+    text(["series", index, None, 1]), text(["frame", ["dict"], index, index, huge]), text(["index", huge, None, None]),
     text(["image", "RGB", ["tuple", 10**5, 10**5], ["bytes", 0], None, None]), text(["eval", "1"]),
     text(["set", *(["int", hex(n * (2**61 - 1))] for n in range(200_000))]),
 ]:

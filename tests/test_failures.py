@@ -7,7 +7,7 @@ import pytest
 from helpers import PROVIDERS, forged, paid, value
 from PIL import Image
 
-from remote_kernel import ProviderError, RefusedError, UsageError, WalletError
+from remote_kernel import Job, ProviderError, RefusedError, UsageError, WalletError
 from remote_kernel.errors import ProviderDownError, UnexpectedReplyError
 from remote_kernel.practice.service import Reply
 
@@ -177,6 +177,26 @@ def test_streams_keep_their_order_with_child_processes(sandbox, provider):
 def test_worker_processes_and_threads_can_print(sandbox):
     code = "import multiprocessing as m, threading\ndef f(n): print(n); return n * n\nwith m.get_context('fork').Pool(1) as pool: r = pool.map(f, [3])\nt = threading.Thread(target=print, args=r); t.start(); t.join()"
     assert sandbox().run(code).stdout == "3\n9\n"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda box: box.run(None),
+        lambda box: box.run("1", stdin=b"a"),
+        lambda box: box.run("1", lang="bash", args=["a"]),
+        lambda box: box.run("1", inputs=["a"]),
+        lambda box: box.run("1", outputs=[1]),
+        lambda box: box.run("1", inputs={"a": __import__("numpy").ones(1)}),
+        lambda box: box.run_many(Job("1")),
+        lambda box: box.run_many([Job("1", stdin=5)]),
+        lambda box: box.map("x", x=[1], y=[1, 2]),
+    ],
+)
+def test_wrong_arguments_are_refused_before_paying(sandbox, practice, call):
+    with pytest.raises(UsageError):
+        call(sandbox("execbox"))
+    assert not paid(practice)
 
 
 def test_help_on_an_object(sandbox):

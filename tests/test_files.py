@@ -79,11 +79,12 @@ def test_a_file_too_large_for_the_provider_is_refused_at_once(sandbox, practice)
 
 @pytest.mark.parametrize("magic", [False, True])
 def test_a_file_that_a_cell_names_is_offered_before_paying(kernel, practice, magic):
-    for name in ("my data.csv", "other.csv", "helper.py"):
+    for name in ("my data.csv", "other.csv", "inner.py"):
         Path(name).write_text("x = 1")
+    Path("helper.py").write_text("from inner import x")
     ours = kernel(magic=magic)
-    accepted = ours.run("%%sandbox\nimport helper; open('my data.csv').read(), helper.x", ["y", "y"])
-    assert accepted.text == "('x = 1', 1)" and len(accepted.prompts) == 2 and len(paid(practice)) == 1
+    accepted = ours.run("%%sandbox\nimport helper; open('my data.csv').read(), helper.x", ["y"] * 3)
+    assert accepted.text == "('x = 1', 1)" and len(accepted.prompts) == 3 and len(paid(practice)) == 1
     declined = ours.run("%%sandbox\nopen('other.csv')", ["n"])
     assert declined.error.startswith("FileNotFoundError") and "%sandbox upload other.csv" in declined.said("notice")
     assert not ours.run("%%sandbox\n'other.csv', 'my data.csv'", []).prompts

@@ -204,6 +204,67 @@ CARRIED = {
         "0xff",
     ),
     "deletion by except": (["e = 1", "try: 1 / 0\nexcept ZeroDivisionError as e: pass", "'e' in dir()"], "False"),
+    "own module's classes and defaults": (
+        [
+            "%%writefile m.py\nclass K:\n    n = 0\n    def __init__(s): K.n += 1\ndef f(seen=[]): seen.append(1); return len(seen)",
+            "import m; m.K(); m.f()",
+            "m.K().n, m.f()",
+        ],
+        "(2, 2)",
+    ),
+    "__getstate__": (
+        [
+            "import threading\nclass G:\n    def __getstate__(s): return {'a': 0}\ng, h = G(), G(); g.a = h.a = 1",
+            "g.a",
+            "h.lock = threading.Lock(); del g",
+            "h.a",
+        ],
+        "0",
+    ),
+    "a cache that __getstate__ leaves out": (
+        ["class G:\n    def __getstate__(s): return {}\ng = G(); g.cache = 1", "g.cache"],
+        "1",
+    ),
+    "argparse": (
+        ["import argparse; p = argparse.ArgumentParser(); p.add_argument('--x');", "vars(p.parse_args([]))"],
+        "{'x': None}",
+    ),
+    "logging handlers and filters": (
+        [
+            "import logging.handlers; l = logging.getLogger('r'); l.addHandler(logging.handlers.RotatingFileHandler('r.log')); l.addFilter(lambda r: 's' not in r.msg); logging.addLevelName(35, 'N')",
+            "l.log(35, 'a'); l.error('s')",
+            "open('r.log').read(), logging.getLevelName(35)",
+        ],
+        "('a\\n', 'N')",
+    ),
+    "linked list": (
+        [
+            "class N:\n    def __init__(s, n): s.n = n\nh = None\nfor _ in range(3000): h = N(h)",
+            "k = 0\nwhile h: h, k = h.n, k + 1\nk",
+        ],
+        "3000",
+    ),
+    "dict subclasses": (
+        [
+            "import collections as c\nclass L(c.OrderedDict):\n    def __init__(s, cap): s.cap = cap\nclass D(c.defaultdict):\n    def __init__(s): super().__init__(list)\nl, d = L(2), D(); l.update(a=1, b=2); l.move_to_end('a')",
+            "l.cap, list(l), d[0]",
+        ],
+        "(2, ['b', 'a'], [])",
+    ),
+    "hashed nodes in a cycle": (
+        [
+            "class N:\n    def __init__(s, k): s.k = k\n    def __hash__(s): return s.k\na, b = N(1), N(2); a.near, b.near = {b}, {a}",
+            "b in a.near, a in b.near",
+        ],
+        "(True, True)",
+    ),
+    "rows, structs and weak references": (
+        [
+            "import sqlite3, struct, weakref; c = sqlite3.connect(''); c.row_factory = sqlite3.Row; r = c.execute('select 1 a').fetchone(); del c; s = struct.Struct('b'); t = {1}; w = weakref.ref(t)",
+            "r['a'], s.size, w() is t",
+        ],
+        "(1, 1, True)",
+    ),
     "eval": (["secret = 5", "eval('sec' + 'ret')"], "5"),
     "pickle finds a class": (["import pickle\nclass A: v = 1\nblob = pickle.dumps(A())", "pickle.loads(blob).v"], "1"),
 }
@@ -241,6 +302,22 @@ SCIENTIFIC = {
     "matplotlib settings": (
         ["import matplotlib as m; m.rcParams['lines.linewidth'] = 7", "m.rcParams['lines.linewidth']"],
         "7.0",
+    ),
+    "nan": (["import numpy as np; v = [1, np.nan]; w = np.nan", "np.nan in v, w is np.nan"], "(True, True)"),
+    "things over an array": (
+        [
+            "import numpy as np, pandas as pd; a = np.zeros(2); m = np.ma.array(a, mask=[0, 1]); s = pd.Series(a, copy=False); f = pd.DataFrame(); f.name = 'n'",
+            "a[0] = 7",
+            "m.tolist(), s.tolist(), f.name",
+        ],
+        "([7.0, None], [7.0, 0.0], 'n')",
+    ),
+    "unevaluated expressions": (
+        [
+            "import sympy as s; x = s.Symbol('x', positive=True); f = s.Function('f'); e = s.factor(2 * x + 2); ode = f(x).diff(x) - f(x); m = s.Matrix([x**2]); p = s.Poly(x + 1); i = s.Integral(x, (x, 0, 1))",
+            "str((e, e.is_positive, s.dsolve(ode).rhs, m.det(), p * p == s.Poly((x + 1) ** 2), i.doit(), ode.has(f(x))))",
+        ],
+        "'(2*(x + 1), True, C1*exp(x), x**2, True, 1/2, True)'",
     ),
     "record array": (["import numpy as np; r = np.zeros(2, [('a', int)]).view(np.recarray)", "r.a.tolist()"], "[0, 0]"),
     "plot in a style context": (
@@ -363,7 +440,7 @@ def test_a_value_that_will_not_load_spoils_no_other(sandbox):
     box = sandbox()
     value(
         box,
-        "shared = [1]\nclass Bad:\n    def __reduce__(self): return int, ('no', shared)\nbad = Bad(); big = [shared, 'x' * 9000]",
+        "shared = [1]\nclass Bad:\n    def __reduce__(self): return int, ('no', shared)\nbad = Bad(); bad.live = (n for n in [1]); next(bad.live); big = [shared, 'x' * 9000]",
     )
     assert value(box, "big[0] is shared") == "True"
     assert box.run("bad").error.name == "LostVariableError"

@@ -204,11 +204,16 @@ class Executor(ABC):
             loaded, source = len(reach.variables), cell.source
             reach.add(source, {*self.snapshot.wanted, *cell.options.outputs}, set(cell.inputs))
             reach.modules |= cell.input_modules
-            lines_match = source.rstrip().count("\n") == cell.text.rstrip().count("\n")
+            lines = source.rstrip().count("\n") + 1  # a cell magic becomes one line, which tracebacks show as typed
+            shown = (
+                "\n".join(cell.text.lstrip("\n").split("\n")[:lines])
+                if lines == 1 or lines == cell.text.rstrip().count("\n") + 1
+                else ""
+            )
             orders.append(
                 {
                     "source": source,
-                    "shown": cell.text if lines_match and cell.text.rstrip() != source.rstrip() else "",
+                    "shown": shown if cell.text.strip() != source.strip() else "",
                     "number": cell.number,
                     "quiet": ends_in_semicolon(source),
                     "seconds": self.allowance(cell),

@@ -26,7 +26,7 @@ _ON_MENTION = {
     "oddities": r"yield|keys|values|items|open|load|memoryview|data|property|\w+method|vars|__\w+__",
     "setorder": "set|frozenset|keys|items",
 }
-_FOR_STATE = {"files", "classes", "oddities", "setorder", "settings", "salvage"}
+_FOR_STATE = {"files", "classes", "oddities", "setorder", "settings", "salvage", "own_modules"}
 EVERYTHING = CORE | STATE | CODEC | _FOR_STATE | {"display", "magics", "plots", "arrays", "packages"}
 
 

@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 import warnings
 from pathlib import Path
 from typing import Any
 
-from .. import providers, waiting
+from .. import providers, variables, waiting
 from ..cells import Cell, Options
 from ..console import Output
 from ..errors import SandboxError, UsageError
@@ -141,7 +142,7 @@ def run(
         notebook = Notebook(session, path.resolve().parent, allowed)
         may_fail = ["raises-exception" in cell["metadata"].get("tags", ()) for cell in cells] or [False]
         with waiting.interrupts_deferred():
-            return _run_cells(notebook, texts, may_fail, language, recorders)
+            return _run_cells(notebook, texts, may_fail, language, "" if document else path.name, recorders)
     finally:
         if output:
             _save(output, document, cells, texts, recorders)
@@ -152,7 +153,7 @@ def run(
 
 
 def _run_cells(
-    notebook: Notebook, texts: list[str], may_fail: list[bool], language: str, recorders: list[_Recorder]
+    notebook: Notebook, texts: list[str], may_fail: list[bool], language: str, script: str, recorders: list[_Recorder]
 ) -> int:
     displays: dict[str, list[Output]] = {}
     numbered = [(text, number) for number, text in enumerate(texts, 1)]
@@ -160,16 +161,18 @@ def _run_cells(
         console = _Recorder(displays, number, f"cell {number}/{len(texts)}")
         recorders.append(console)
         try:
-            if language == "python":
-                notebook.execute(text, number, console, lambda number=number: numbered[number:])  # type: ignore[misc]
+            if script and (language != "python" or "%sandbox" not in text):
+                inputs = variables.encode({"__file__": script} if language == "python" and "__file__" in text else {})
+                run_cell(Cell(text, Options(lang=language), number, *inputs), notebook.files, console)
             else:
-                run_cell(Cell(text, Options(lang=language), number), notebook.files, console)
+                notebook.execute(text, number, console, lambda number=number: numbered[number:])  # type: ignore[misc]
         except (SandboxError, KeyboardInterrupt) as error:
             shown = error_output(error)
+            if shown["ename"] == "SystemExit" and re.fullmatch("None|[0-9]{0,2}", shown["evalue"]):
+                return int(shown["evalue"].replace("None", "") or 0)
             console.output(shown)
-            exited = shown["ename"] == "SystemExit" and shown["evalue"] in ("", "0", "None")
-            if exited or isinstance(error, KeyboardInterrupt) or not may_fail[number - 1]:
-                return 0 if exited else 130 if isinstance(error, KeyboardInterrupt) else 1
+            if isinstance(error, KeyboardInterrupt) or not may_fail[number - 1]:
+                return 130 if isinstance(error, KeyboardInterrupt) else 1
         finally:
             console.finish()
     return 0

@@ -93,6 +93,8 @@ def parse_header(line: str) -> Header:
         else:
             words.append(word)
     given = cell_parser().parse_args(words)
+    if given.provider and (given.i or given.o) and given.provider.lower() not in providers.PROVIDERS:
+        raise UsageError(f"{given.provider!r} is not a provider. Separate variables with commas: -i a,b")
     lines = [re.sub(r"\\([n\\])", lambda found: found[1].replace("n", "\n"), text) for text in given.stdin]
     options = Options(
         provider=providers.find(given.provider).name if given.provider else None,

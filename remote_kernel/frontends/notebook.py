@@ -99,7 +99,10 @@ def run_cell(cell: Cell, files: Files, console: Console, ahead: Sequence[Cell] =
 
 
 def _upload_hint(error: str, cell: Cell, files: Files) -> str:
-    names = [name for name in files.named_in(cell) if name.removesuffix(".py") in error]
+    snapshot = files.session.executor(cell.options.provider).snapshot
+    mentioned = [*re.findall(r"'([^']+)'", error)[:5], error.partition(" not found")[0]]
+    missing = mentioned if re.search("No such file|not found|No module", error) and not cell.is_raw else []
+    names = [name for text in missing for form in (text, f"{text}.py") for name in files.beside(form, snapshot)]
     if not names:
         return ""
     quoted = f'"{names[0]}"' if " " in names[0] else names[0]

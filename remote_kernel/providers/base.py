@@ -26,7 +26,7 @@ _ALIASES = {
 
 
 def canonical(language: str) -> str:
-    name = language.strip().lower()
+    name = str(language).strip().lower()
     return _ALIASES.get(name, name)
 
 

@@ -22,6 +22,8 @@ def reduce(value: Any, dump: Dump) -> Any:
     if type(value).__name__ == "NpzFile" and value.fid:
         dump.reads.update(["load", *words(value.fid.name)])
         return numpy.load, (value.fid.name, None, value.allow_pickle)
+    if type(value).__name__ == "MaskedArray":
+        return _masked, (value.data, value._mask, value._fill_value, value._hardmask)
     if isinstance(value, numpy.flatiter):
         return _flat, (value.base, value.index)
     if isinstance(value, numpy.ndarray) and type(value).__reduce__ is numpy.ndarray.__reduce__:
@@ -34,9 +36,18 @@ def _reduce_frame(frame: Any, dump: Dump, pandas: Any) -> Any:
     if int(pandas.__version__.partition(".")[0]) < 3 and pandas.options.mode.copy_on_write is not True:
         return None
     # Under copy-on-write, frames share memory only until one changes. Restored views would not know that.
-    copy = frame.copy(deep=True)
-    copy._mgr.axes = list(frame._mgr.axes)
-    return copy.__reduce_ex__(4)
+    source, blocks = frame, frame._mgr.blocks
+    is_over_an_array = any(
+        id(array) in dump.watched
+        for b in blocks
+        for array in (b.values, getattr(b.values, "base", b))
+        if array is not None
+    )  # copy=False
+    if not is_over_an_array or any(block.refs.has_reference() for block in blocks):
+        source = frame.copy(deep=True)
+        source._mgr.axes = list(frame._mgr.axes)
+    *recipe, state = source.__reduce_ex__(4)[:3]
+    return (*recipe, {**{name: item for name, item in vars(frame).items() if name[0] != "_"}, **state})
 
 
 def _address(array: Any) -> int:
@@ -99,6 +110,10 @@ def _view(root: Any, dtype: Any, shape: Any, strides: Any, offset: int, extras: 
     else:
         view = numpy.ndarray.__new__(extras[0], shape, dtype, root, offset, strides)
     return _finish(view, (extras[0], extras[1] and view.flags.writeable, extras[2]))
+
+
+def _masked(data: Any, mask: Any, fill: Any, is_hard: bool) -> Any:
+    return numpy.ma.MaskedArray(data, mask, fill_value=fill, hard_mask=is_hard)
 
 
 def _flat(array: Any, position: int) -> Any:

@@ -11,12 +11,12 @@ import sys
 import types
 from typing import Any
 
-from .pickling import Dump, Recipe, attribute
+from .pickling import ATOMS, Dump, Recipe, attribute
 from .reducers import is_native, set_attributes
 
 _BUILT_IN = {kind: name for name, kind in vars(types).items() if isinstance(kind, type)}
 _REMADE = ("__dict__", "__weakref__", "_abc_impl", "__slotnames__", "__dataclass_params__")
-_PLAIN_BASES = (object, list, dict, set, int, float, complex, str, bytes, tuple)
+_PLAIN_BASES = "object list dict set int float complex str bytes tuple OrderedDict defaultdict".split()
 _PICKLE_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs__")
 _FIELD = ("default", "default_factory", "init", "repr", "hash", "compare", "metadata", "kw_only")
 _OPTIONS = ("init", "repr", "eq", "order", "frozen", "unsafe_hash")
@@ -167,14 +167,17 @@ def _enum(metaclass: Any, name: str, bases: Any, values: dict[str, Any], raw: di
     return cls
 
 
-def _layout(cls: type) -> tuple[Any, dict[str, Any]] | None:
+def _layout(cls: type, dump: Dump) -> tuple[Any, dict[str, Any]] | None:
     """The built-in base and the slots of a class whose instances are no more than those and a `__dict__`."""
     base: Any = next(filter(is_native, cls.__mro__))
     members = [item for parent in cls.__mro__ if not is_native(parent) for item in vars(parent).items()]
-    if base not in _PLAIN_BASES and base.__reduce__ is not BaseException.__reduce__:
+    if base.__name__ not in _PLAIN_BASES and base.__reduce__ is not BaseException.__reduce__:
         return None
-    if any(name in _PICKLE_HOOKS and getattr(hook, "__module__", "") != "collections" for name, hook in members):
-        return None
+    hooks = {getattr(hook, "__module__", "") for name, hook in members if name in _PICKLE_HOOKS} - {"collections"}
+    if hooks:
+        dump.layouts["hooks"] = True
+        if dump.gently or hooks != {"__main__"}:
+            return None
     return base, {name: slot for name, slot in members if isinstance(slot, types.MemberDescriptorType)}
 
 
@@ -184,7 +187,7 @@ def reduce_instance(value: Any, dump: Dump) -> Any:
     if _is_enum(cls):
         return (getattr, (cls, value._name_)) if value._name_ in cls.__members__ else (cls, (value._value_,))
     if cls not in dump.layouts:
-        dump.layouts[cls] = _layout(cls)
+        dump.layouts[cls] = _layout(cls, dump)
     if not dump.layouts[cls]:
         return NotImplemented
     (base, slots), state = dump.layouts[cls], {}
@@ -193,22 +196,35 @@ def reduce_instance(value: Any, dump: Dump) -> Any:
             state[name] = slot.__get__(value)
         except AttributeError:
             pass
-    if cls.__dictoffset__:
-        state["__dict__"] = object.__getattribute__(value, "__dict__")
-    if base not in _PLAIN_BASES:
-        state.update({name: getattr(value, name) for name in ("args", "__cause__") if getattr(value, name)})
-    items = list(dict.items(value) if base is dict else base.__iter__(value)) if base in (list, dict, set) else []
-    return _instance, (cls, base, _content(value, base)), (base, items, state), None, None, _fill_instance
+    attributes = object.__getattribute__(value, "__dict__") if cls.__dictoffset__ else None
+    # In a cycle it may be hashed before it is filled in, so what it is likely to hash by comes first.
+    early = {} if cls.__hash__ is base.__hash__ else {**state, **(attributes or {})}
+    early = {name: item for name, item in early.items() if _is_constant(item)}
+    state.update({} if attributes is None else {"__dict__": attributes})
+    extras = ("args", "__cause__") if issubclass(base, BaseException) else ("default_factory",) * issubclass(base, dict)
+    state.update({name: getattr(base, name).__get__(value) for name in extras if hasattr(base, name)})
+    items = list(base.items(value) if issubclass(base, dict) else base.__iter__(value) if base in (list, set) else ())
+    return _instance, (cls, base, _content(value, base), early), (base, items, state), None, None, _fill_instance
 
 
-def _instance(cls: Any, base: Any, content: tuple[Any, ...]) -> Any:
-    return base.__new__(cls, *content)
+def _is_constant(value: Any) -> bool:
+    return type(value) in ATOMS or (type(value) is tuple and all(map(_is_constant, value)))
+
+
+def _instance(cls: Any, base: Any, content: tuple[Any, ...], early: dict[str, Any]) -> Any:
+    value = base.__new__(cls, *content)
+    set_attributes(value, early)
+    return value
 
 
 def _fill_instance(value: Any, state: Any) -> None:
-    base, items, slots = state
-    set_attributes(value, slots)
-    if items:
+    base, items, attributes = state
+    set_attributes(value, attributes)
+    if issubclass(base, dict):
+        for item in items:
+            base.__setitem__(value, *item)
+    elif items:
         base.__init__(value, items)
-    if issubclass(base, BaseException):
+    elif issubclass(base, BaseException):
+        value.__suppress_context__ = value.__cause__ is not None
         base.__init__(value, *value.args)

@@ -17,7 +17,9 @@ from .wire import to_json
 MAX_BYTES = 128_000_000
 MAX_VALUES = 2_000_000
 MAX_DEPTH = 100
-SUPPORTED = "numbers, text, bytes, containers, dates, Decimal, numpy arrays, pandas objects and PIL images"
+SUPPORTED = (
+    "numbers, text, bytes, dates, Decimal, plain lists, tuples, sets and dicts, and arrays, frames and images of those"
+)
 
 
 class Lazy:
@@ -170,7 +172,7 @@ def dumps(value: Any, name: str, tags: set[str] | None = None) -> bytes:
     except Unsupported as error:
         kind = type(value).__name__
         raise TransferError(
-            f"`{name}` ({kind}) cannot be transferred: it holds {error}. Convert it first; {SUPPORTED} can."
+            f"`{name}` ({kind}) cannot be transferred: it holds {error}. Convert it first. These can be: {SUPPORTED}."
         ) from None
     return zlib.compress(data)
 
@@ -217,7 +219,7 @@ def loads(blob: bytes, name: str) -> Any:
             raise ValueError("it is too large or cut short")
         return decode(_json.make_scanner(_PARSING)(header.decode(), 0)[0], 0)
     except ImportError as error:
-        raise TransferError(f"`{name}` needs the package {error.name}, which is not installed here.") from None
+        raise TransferError(f"`{name}` needs the package {error.name}, which the receiving side lacks.") from None
     except Exception as error:
         raise TransferError(f"`{name}` could not be decoded: {type(error).__name__}: {error!s:.200}") from None
 

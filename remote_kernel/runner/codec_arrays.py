@@ -50,7 +50,13 @@ def _split_pandas(value: Any) -> Any:
     if isinstance(value, (pd.Timestamp, pd.Timedelta, pd.Period, pd.Interval)):
         return ["element", pd.Index([value])]
     if isinstance(value, pd.DataFrame):
-        return ["frame", value.index, value.columns, *(_column(column) for _, column in value.items())]
+        return [
+            "frame",
+            dict(value.attrs),
+            value.index,
+            value.columns,
+            *(_column(column) for _, column in value.items()),
+        ]
     if isinstance(value, pd.Series):
         return ["series", value.index, value.name, _column(value)]
     if isinstance(value, pd.RangeIndex):
@@ -125,10 +131,10 @@ def _series(index: Any, name: Any, values: Any) -> Any:
     return pd.Series(_values(values), index=_labels(index), name=name, dtype=values.dtype)
 
 
-def _frame(index: Any, columns: Any, *values: Any) -> Any:
+def _frame(attributes: Any, index: Any, columns: Any, *values: Any) -> Any:
     frame = pd.DataFrame({i: _series(pd.RangeIndex(len(index)), None, v) for i, v in enumerate(values)})
     frame = frame if values else pd.DataFrame(index=_labels(index))
-    frame.index, frame.columns = _labels(index), _labels(columns)
+    frame.index, frame.columns, frame.attrs = _labels(index), _labels(columns), exactly(dict, attributes)
     return frame
 
 

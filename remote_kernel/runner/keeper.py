@@ -133,7 +133,7 @@ class Keeper:
                 identities[index] = name
         try:
             # Some values pickle differently once loaded, so changes are judged against a dump made now.
-            self.known[pickling.dump(values, self.limit).digest, tuple(identities)] = group
+            self.known[pickling.dump(values, self.limit, set(map(id, values))).digest, tuple(identities)] = group
         except Exception:
             pass
 
@@ -295,7 +295,7 @@ class Save:
         while keys:
             try:
                 values = [self.values[key] for key in keys]
-                dump = members[keys[0]] if len(keys) == 1 else pickling.dump(values, self.keeper.limit)
+                dump = members[keys[0]] if len(keys) == 1 else pickling.dump(values, self.keeper.limit, set(keys))
                 identities = tuple(n[0] if n[0][0] == "<" else k for k in keys for n in [self.names[k]])
                 group = self.keeper.known.get((dump.digest, identities))
                 if not group:

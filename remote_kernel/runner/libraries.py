@@ -39,6 +39,8 @@ def _apply_os(module: Any, settings: dict[Any, Any]) -> None:
             os.environ.pop(key, None)
         else:
             os.environ[key] = value
+    if "TZ" in settings:
+        imports.load("time").tzset()
 
 
 _PATH = sys.path[:]
@@ -100,6 +102,7 @@ ENTRIES: dict[str, tuple[Any, Any]] = {
     "random": (lambda m: {"state": m.getstate()}, lambda m, settings: m.setstate(settings["state"])),
     "mpmath": (lambda m: {"prec": m.mp.prec}, lambda m, settings: setattr(m.mp, "prec", settings["prec"])),
     _FORMATTING: _later("formatters"),
+    "sklearn": (lambda m: m.get_config(), lambda m, settings: m.set_config(**settings)),
     "decimal": _later("decimal"),
     "warnings": _later("warnings"),
     "logging": _later("logging"),
@@ -111,30 +114,22 @@ ENTRIES: dict[str, tuple[Any, Any]] = {
 }
 
 
-def _fingerprints(module: str, settings: dict[Any, Any]) -> dict[Any, Any]:
-    if module in ENTRIES:
-        return {key: repr(value) for key, value in settings.items()}
-    digests = {}
-    for key, value in settings.items():
-        try:
-            digests[key] = pickling.dump([value], 1_000_000).digest
-        except Exception:  # it starts afresh, like other state inside modules
-            pass
-    return digests
-
-
-def _read(module: str) -> dict[Any, Any]:
-    if module in ENTRIES:
-        return ENTRIES[module][0](sys.modules[module])
-    return {key: value for key, value in vars(_own[module][0]).items() if key[:2] != "__"}
+def _read(module: str) -> tuple[dict[Any, Any], dict[Any, Any]]:
+    """Its settings, and for each something that tells whether it has changed."""
+    if module in _own:
+        data = _own[module].read()
+        return data, _own[module].fingerprints(data)
+    settings = ENTRIES[module][0](sys.modules[module])
+    return settings, {key: repr(value) for key, value in settings.items()}
 
 
 def _on_import(module: Any) -> None:
     name = module.__name__
-    if name not in ENTRIES:
-        with open(module.__spec__.origin, "rb") as source:
-            _own[name] = module, pickling.blake2b(source.read()).hexdigest()[:8]
-    _defaults[name] = _fingerprints(name, _read(name))
+    if imports.is_own(getattr(module, "__spec__", None)):
+        from .own_modules import OwnModule
+
+        _own[name] = OwnModule(module)
+    _defaults[name] = _read(name)[1]
     _load(f"<{name}>")
     if name in _pending:
         apply(f"<{name}>", _pending.pop(name))
@@ -163,10 +158,10 @@ def apply(name: str, settings: dict[Any, Any]) -> None:
     module = name[1:-1]
     if not is_live(name):
         _pending[module] = settings
-    elif module in ENTRIES:
+    elif module in _own:
+        _own[module].apply(settings)
+    else:
         ENTRIES[module][1](sys.modules[module], settings)
-    elif settings[0] == _own[module][1]:  # values from an older version of the file do not belong to it
-        vars(_own[module][0]).update({key: value for key, value in settings.items() if key})
 
 
 def reassert() -> None:
@@ -177,10 +172,9 @@ def reassert() -> None:
 
 def owner(value: Any) -> tuple[str, str]:
     """The user's own module, and the name in it, that holds this mutable value."""
-    for name, (module, _) in _own.items() if type(value) not in pickling.ATOMS else ():
-        for key, item in vars(module).items():
-            if item is value and key[:2] != "__":
-                return name, key
+    for name, module in _own.items() if type(value) not in pickling.ATOMS else ():
+        if module.name_of(value):
+            return name, module.name_of(value)
     return "", ""
 
 
@@ -188,12 +182,11 @@ def collect() -> dict[str, Any]:
     saved = {f"<{module}>": settings for module, settings in _pending.items()}
     for module, defaults in list(_defaults.items()):
         try:
-            settings = _read(module)
+            settings, now = _read(module)
         except Exception:  # the library was taken out of sys.modules, or has changed shape
             continue
-        now = _fingerprints(module, settings)
         changed = {key: settings[key] for key in now if now[key] != defaults.get(key)}
         changed.update(dict.fromkeys(defaults.keys() - now.keys() if module == "os" else ()))
         if changed:
-            saved[f"<{module}>"] = changed if module in ENTRIES else {**changed, 0: _own[module][1]}
+            saved[f"<{module}>"] = {**changed, "": _own[module].stamp} if module in _own else changed
     return saved

@@ -63,6 +63,15 @@ class SList(list):  # type: ignore[type-arg]
     n = property("\n".join)
     l = property(list)  # noqa: E741
 
+    def grep(self, pattern: str) -> SList:
+        return SList(line for line in self if re.search(pattern, line, re.IGNORECASE))
+
+    def fields(self, *columns: int) -> Any:
+        rows = [line.split() for line in self]
+        return (
+            SList(" ".join(row[c] for c in columns if -len(row) <= c < len(row)) for row in rows) if columns else rows
+        )
+
 
 def system(command: str) -> None:
     _shell_out(_expand(command, sys._getframe(1).f_locals))

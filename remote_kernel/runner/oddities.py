@@ -8,6 +8,7 @@ import sys
 import types
 from typing import Any
 
+from . import imports
 from .pickling import Dump, attribute, words
 from .reducers import identity, is_importable, set_attributes
 
@@ -164,10 +165,40 @@ def _type_variable(value: Any, dump: Dump) -> Any:
     return _call, call, {"__module__": value.__module__}, None, None, set_attributes
 
 
-def _handler(handler: Any, dump: Dump) -> Any:
-    arguments = (handler.baseFilename, "a", handler.encoding) if hasattr(handler, "mode") else (handler.stream,)
-    state = {name: getattr(handler, name) for name in ("level", "formatter", "filters")}
-    return type(handler), arguments, state
+def reduce_handler(handler: Any) -> Any:
+    state = {name: value for name, value in vars(handler).items() if name != "lock"}
+    return _call_method, (object, "__new__", type(handler)), state, None, None, _fill_handler
+
+
+def _fill_handler(handler: Any, state: dict[str, Any]) -> None:
+    vars(handler).update(state)
+    handler.createLock()
+
+
+def reduce_expression(expression: Any) -> Any:
+    """sympy's constructors evaluate: pickled the usual way, 2*(x + 1) comes back as 2*x + 2."""
+    slots = [name for kind in type(expression).__mro__ for name in vars(kind).get("__slots__", ())]
+    state = {name: getattr(expression, name) for name in slots if hasattr(expression, name)}
+    state.update(getattr(expression, "__dict__", {}))
+    kept = {name: value for name, value in state.items() if name not in ("_mhash", "_assumptions", "__weakref__")}
+    return _expression, (type(expression), kept)
+
+
+def _expression(kind: Any, state: dict[str, Any]) -> Any:
+    expression = sys.modules["sympy"].Basic.__new__(kind)
+    set_attributes(expression, state)
+    return expression
+
+
+def _row(names: list[str], values: tuple[Any, ...]) -> Any:
+    import sqlite3
+
+    columns = ", ".join('? AS "{}"'.format(name.replace('"', '""')) for name in names)
+    connection = sqlite3.connect(":memory:")
+    try:
+        return sqlite3.Row(connection.execute(f"SELECT {columns}", values), values)
+    finally:
+        connection.close()
 
 
 def _decimal_context(context: Any, dump: Dump) -> Any:
@@ -183,19 +214,20 @@ def _path(path: Any, dump: Dump) -> Any:
 def _weak_reference(reference: Any, dump: Dump) -> Any:
     if reference.__callback__:
         return NotImplemented
-    return type(reference), (set() if reference() is None else reference(),)
+    return _call_method, (imports.load("weakref"), "ref", set() if reference() is None else reference())
 
 
 _REDUCERS = {
     **{f"{owner}_{kind}": _dict_view for owner in ("dict", "odict") for kind in ("keys", "values", "items")},
     **dict.fromkeys(("TextIOWrapper", "BufferedReader", "BufferedWriter", "BufferedRandom", "FileIO"), _file),
-    **dict.fromkeys(("StreamHandler", "FileHandler"), _handler),
     **dict.fromkeys(("weakref", "ReferenceType"), _weak_reference),
     **dict.fromkeys(("WeakKeyDictionary", "WeakValueDictionary"), lambda v, _: (type(v), (list(v.items()),))),
     "WeakSet": lambda value, dump: (type(value), (list(value),)),
     "mappingproxy": lambda value, dump: (type(value), (gc.get_referents(value)[0],)),
     "generator": _generator,
     "Match": _match,
+    "Row": lambda row, dump: (_row, (row.keys(), tuple(row))),
+    "Struct": _by_call("format"),
     "memoryview": _memory,
     "_lru_cache_wrapper": _cache,
     "property": _by_call("fget", "fset", "fdel", "__doc__"),

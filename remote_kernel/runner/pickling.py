@@ -20,7 +20,16 @@ if _functools_module is _functools:
 
 ATOMS = (int, float, complex, bool, str, bytes, type(None))
 MAX_RAW_BYTES = 96_000_000
-_SINGLETONS = {"__main__": "__dict__", "builtins": "__dict__", "sys": "path modules argv"}
+# Built-in values that code compares by identity, or changes in place for all to see
+_SINGLETONS = {
+    "__main__": "__dict__",
+    "builtins": "__dict__",
+    "sys": "path modules argv",
+    "argparse": "SUPPRESS",
+    "math": "nan",
+    "numpy": "nan",
+}
+_NAN = b"G\x7f\xf8\0\0\0\0\0\0"  # as pickled; floats leave no trace in the memo
 
 
 class TooLarge(Exception):
@@ -43,6 +52,13 @@ def attribute(module: str, name: str) -> Any:
     return getattr(sys.modules[module], name) if name else sys.modules[module]
 
 
+def _nan(module: str, name: str) -> float:
+    try:
+        return attribute(module, name)
+    except ImportError:
+        return float("nan")
+
+
 def words(text: str) -> list[str]:
     return "".join(c if c.isalnum() or c == "_" else " " for c in text).split()
 
@@ -51,7 +67,7 @@ class Pickler(_pickle.Pickler):
     dump_in_hand: Dump
 
     def reducer_override(self, value: Any) -> Any:
-        if value is attribute or type(value) is Recipe:
+        if value is attribute or value is _nan or type(value) is Recipe:
             return NotImplemented
         from .reducers import reduce
 
@@ -73,17 +89,26 @@ class CarefulPickler(Pickler):
 
 
 class Dump:
-    def __init__(self, values: list[Any], limit: int, thrifty: bool, whole: set[int]) -> None:
+    def __init__(
+        self, values: list[Any], limit: int, thrifty: bool, whole: set[int], watched: Any, gently: bool
+    ) -> None:
         self.values, self.limit, self.thrifty = values, limit, thrifty
+        self.watched = watched
+        self.gently = gently  # let the user's classes say how they are pickled
         self.whole = whole  # arrays that must be saved whole, because views of them overlap
         self.recipes: dict[int, Any] = {
-            id(getattr(sys.modules[module], name)): Recipe(attribute, (module, name))
+            id(getattr(sys.modules[module], name)): Recipe(_nan if name == "nan" else attribute, (module, name))
             for module, names in _SINGLETONS.items()
+            if hasattr(sys.modules.get(module), names.split()[0])
             for name in names.split()
         }
         self.blob = b""
 
-    def attempt(self, kind: type[Pickler], watched: Any) -> bool:
+    def run(self) -> None:
+        if not self.attempt(Pickler):
+            self.attempt(CarefulPickler)
+
+    def attempt(self, kind: type[Pickler]) -> bool:
         """Pickle the values. False means that a `CarefulPickler` has to do it."""
         if kind is Pickler and not self.recipes.keys().isdisjoint(map(id, self.values)):
             return False
@@ -94,7 +119,7 @@ class Dump:
         self.alive: list[Any] = []
         self.views: list[tuple[int, int, int]] = []  # copied out of a much larger array: its id, the span
         self.kinds: dict[type, bool] = {}  # whether each class met is the user's own
-        self.layouts: dict[type, Any] = {}
+        self.layouts: dict[Any, Any] = {}
         self.reads: set[str] = set()
         self.modules: set[str] = set()
         pickler = kind(self, 4)
@@ -108,13 +133,15 @@ class Dump:
                 return False
             raise
         memo = pickler.memo.copy()
+        if kind is Pickler and (self.recipes.keys() & memo.keys() or any(_NAN in chunk for chunk in self.chunks)):
+            return False
         self.digest = self.hash.digest()
         self.pickled_views = {root for root, _, _ in self.views if root in memo}
-        self.shared.update((key, memo[key][1]) for key in memo.keys() & watched)
+        self.shared.update((key, memo[key][1]) for key in memo.keys() & self.watched)
         for key, (_, item) in memo.items():
             if type(item) in (list, dict, set, frozenset):
                 self.modules.update([] if type(item) in (list, dict) else [f"{__package__}.setorder"])
-                if kind is Pickler and (key in self.recipes or _needs_layout(item)):
+                if kind is Pickler and _needs_layout(item):
                     return False
                 self.shared.update({} if type(item) is frozenset else {key: item})
         return True
@@ -159,10 +186,21 @@ def _needs_layout(container: Any) -> bool:
 def dump(values: list[Any], limit: int, watched: Any = (), thrifty: bool = False) -> Dump:
     """`limit` is on the compressed size, unless `thrifty`. Sharing of the `watched` ids is noted too."""
     whole: set[int] = set()
+    gently = False
     while True:
-        result = Dump(values, limit, thrifty, whole)
-        if not result.attempt(Pickler, watched):
-            result.attempt(CarefulPickler, watched)
+        result = Dump(values, limit, thrifty, whole, watched, gently)
+        try:
+            result.run()
+        except RecursionError:
+            from .salvage import with_deep_stack
+
+            with_deep_stack(result.run)
+        except Exception:
+            # A `__getstate__` may leave out a cache that we should keep, or a lock that we cannot.
+            if gently or "hooks" not in result.layouts:
+                raise
+            gently = True
+            continue
         views = sorted(result.views)
         overlapping = {a[0] for a, b in zip(views, views[1:]) if a[0] == b[0] and b[1] < a[2]}
         if not (overlapping | result.pickled_views) - whole:

@@ -38,6 +38,10 @@ def is_native(kind: type) -> bool:
     )
 
 
+def _package(kind: type) -> str:
+    return (kind.__module__ or "builtins").partition(".")[0]
+
+
 def _owner(value: Any) -> tuple[str, str] | None:
     """Where its type's module keeps `value`: `os.environ`, `rcParams`, the generator behind `random`."""
     name = type(value).__module__
@@ -83,7 +87,7 @@ def reduce(value: Any, dump: Dump) -> Any:
         return attribute, owner
     if kind not in dump.kinds:
         dump.kinds[kind] = not (is_importable(kind) or is_native(kind))
-        dump.modules.add(kind.__module__.partition(".")[0].replace("__main__", "builtins"))
+        dump.modules.add(_package(kind).replace("__main__", "builtins"))
     if kind is types.BuiltinFunctionType:
         dump.modules.add((value.__module__ or "builtins").partition(".")[0])
     users_own = dump.kinds[kind]
@@ -100,17 +104,25 @@ def _reduce_object(value: Any, kind: Any, dump: Dump, users_own: bool) -> Any:
             return _cell, ()
     if kind is types.MethodType:
         return _method, (value.__func__, value.__self__)
-    if kind.__module__.startswith(("numpy", "pandas", "matplotlib")) or (users_own and "numpy" in sys.modules):
+    if hasattr(kind, "is_Atom") and "sympy" in sys.modules and getattr(value, "_args", ()):
+        from .oddities import reduce_expression
+
+        return reduce_expression(value)
+    if _package(kind) in ("numpy", "pandas", "matplotlib") or (users_own and "numpy" in sys.modules):
         from . import arrays
 
         reduction = arrays.reduce(value, dump)
         if reduction:
             return reduction
+    if "logging" in sys.modules and isinstance(value, sys.modules["logging"].Handler):
+        from .oddities import reduce_handler
+
+        return reduce_handler(value)
     if users_own or isinstance(value, BaseException):
         from .classes import reduce_instance
 
         return reduce_instance(value, dump)
-    if kind.__module__.partition(".")[0].lstrip("_") in _ODD_MODULES and kind not in _ORDINARY:
+    if _package(kind).lstrip("_") in _ODD_MODULES and kind not in _ORDINARY:
         if "oddities" in sys.modules[__package__].sources:  # without it, `pickle` refuses what it cannot do
             from . import oddities
 
@@ -119,7 +131,7 @@ def _reduce_object(value: Any, kind: Any, dump: Dump, users_own: bool) -> Any:
     return NotImplemented
 
 
-_ODD_MODULES = "builtins io re weakref weakrefset functools typing logging decimal pathlib".split()
+_ODD_MODULES = "builtins io re weakref weakrefset functools typing decimal pathlib struct sqlite3".split()
 _ORDINARY = (complex, range, slice, bytearray, types.BuiltinFunctionType, object)
 
 

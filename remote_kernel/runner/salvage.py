@@ -1,10 +1,12 @@
-"""Loads what can be loaded of a group in which some value fails."""
+"""Second attempts: loading what can be loaded of a group, and pickling what is very deep."""
 
 from __future__ import annotations
 
 import io
 import pickle
 import pickletools
+import sys
+import threading
 from typing import Any
 
 from .pickling import Failure, Lookups
@@ -50,3 +52,17 @@ def salvage(data: bytes) -> list[Any]:
                 memo.pop(index, None)
         memo.length = first + count
     return values
+
+
+def with_deep_stack(function: Any) -> None:
+    """Pickling recurses, so a linked list of a few hundred nodes is already too deep for the usual limit."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    size, limit = threading.stack_size(64 << 20), sys.getrecursionlimit()
+    sys.setrecursionlimit(100_000)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(function).result()
+    finally:
+        threading.stack_size(size)
+        sys.setrecursionlimit(limit)

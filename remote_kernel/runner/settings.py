@@ -76,26 +76,28 @@ def restore_filter_order() -> None:
         warnings._filters_mutated()
 
 
-def read_logging(logging: Any) -> dict[str, Any]:
-    plain = (logging.StreamHandler, logging.FileHandler)
-    loggers = {"": logging.root, **logging.root.manager.loggerDict}
-    settings: dict[str, Any] = {
-        name: (logger.level, logger.propagate, [h for h in logger.handlers if type(h) in plain])
-        for name, logger in loggers.items()
-        if isinstance(logger, logging.Logger)
-    }
-    changed = {name: value for name, value in settings.items() if value != (0, True, [])}
-    return dict(changed, **{" disabled": logging.root.manager.disable})
+def read_logging(logging: Any) -> dict[Any, Any]:
+    settings: dict[Any, Any] = {0: (logging.root.manager.disable, dict(logging._levelToName))}
+    for name, logger in {"": logging.root, **logging.root.manager.loggerDict}.items():
+        if isinstance(logger, logging.Logger):
+            # A library gives its own loggers their handlers and filters again whenever it is imported.
+            is_librarys = "-packages" in (getattr(sys.modules.get(name.partition(".")[0]), "__file__", None) or "")
+            attached = {} if is_librarys else {"handlers": logger.handlers, "filters": logger.filters}
+            values = {"level": logger.level, "propagate": logger.propagate, "disabled": logger.disabled, **attached}
+            if logger.level or logger.disabled or not logger.propagate or any(attached.values()):
+                settings[name] = values
+    return settings
 
 
-def apply_logging(logging: Any, settings: dict[str, Any]) -> None:
-    for name, value in settings.items():
-        if name == " disabled":
-            logging.disable(value)
+def apply_logging(logging: Any, settings: dict[Any, Any]) -> None:
+    for name, values in settings.items():
+        if name == 0:
+            logging.disable(values[0])
+            for level in values[1].items():
+                logging.addLevelName(*level)
         else:
-            logger = logging.getLogger(name)
-            logger.setLevel(value[0])
-            logger.propagate, logger.handlers = value[1:]
+            vars(logging.getLogger(name)).update(values)
+            logging.getLogger(name).setLevel(values["level"])
 
 
 def read_pandas(pandas: Any) -> dict[str, Any]:
@@ -110,11 +112,13 @@ def apply_pandas(pandas: Any, settings: dict[str, Any]) -> None:
 
 
 def read_matplotlib(matplotlib: Any) -> dict[str, Any]:
-    return dict(dict.items(matplotlib.rcParams))
+    named = matplotlib.colors.get_named_colors_mapping()  # seaborn's themes change the one-letter colours
+    return dict(dict.items(matplotlib.rcParams), letters={letter: named[letter] for letter in "bgrmyck"})
 
 
 def apply_matplotlib(matplotlib: Any, settings: dict[str, Any]) -> None:
-    dict.update(matplotlib.rcParams, settings)
+    matplotlib.colors.get_named_colors_mapping().update(settings.get("letters", {}))
+    dict.update(matplotlib.rcParams, {name: value for name, value in settings.items() if name != "letters"})
 
 
 def read_sympy(sympy: Any) -> dict[str, Any]:

@@ -35,7 +35,7 @@ class Loss:
     def message(self, name: str) -> str:
         return (
             f"{title(name)} was lost after cell {self.cell}: {self.reason}. "
-            "Create it again in the cell that uses it, or work on blockrun, where live objects last."
+            "Create it again in the cell that uses it, or work on blockrun, where it lasts as long as the sandbox."
         )
 
 
@@ -174,4 +174,7 @@ def loss_notices(losses: dict[str, Loss]) -> list[str]:
     for name, loss in losses.items():
         if not loss.live and not is_result(name):
             by_reason.setdefault(loss.reason, []).append(title(name))
-    return [f"{listing(names)} will not reach later cells: {reason}." for reason, names in by_reason.items()]
+    return [
+        f"{listing(names)} will not reach later cells{': ' if len(names) == 1 else '. Of each: '}{reason}."
+        for reason, names in by_reason.items()
+    ]

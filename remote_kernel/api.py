@@ -13,9 +13,8 @@ from . import providers, variables
 from .cells import Cell, Options
 from .fanout import FanOut
 from .frontends.consoles import ambient_console
-from .frontends.directives import check_env
 from .import_guard import guarded
-from .jobs import Job
+from .jobs import Job, check_env
 from .providers.base import canonical
 from .results import Result
 from .session import Session, warm_up

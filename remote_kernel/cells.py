@@ -43,8 +43,6 @@ class Cell:
         expect(self, text=str)
         expect(self.options, stdin=str | None, args=str, compiler_options=str)
         self.text = self.text.removeprefix("\ufeff").replace("\r\n", "\n")
-        if re.search("[\ud800-\udfff]", self.text):
-            raise UsageError("The cell holds half of a character (a lone surrogate). Write it as an escape.")
 
     @property
     def is_raw(self) -> bool:

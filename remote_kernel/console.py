@@ -13,6 +13,7 @@ class Console:
     def __init__(self) -> None:
         self.started = time.monotonic()
         self.activity = ""
+        self.charges: dict[str, Any] = {}  # a console lasts one cell, whose commands and code share its cap
         self._next_report = self.started + QUIET_SECONDS
 
     def output(self, output: Output) -> None:

@@ -15,6 +15,7 @@ SandboxError
 └── RemoteError             the code itself failed in the sandbox
 """
 
+import re
 from typing import Any
 
 
@@ -106,3 +107,5 @@ def expect(holder: object, **kinds: Any) -> None:
         value = getattr(holder, name)
         if not isinstance(value, kind):
             raise UsageError(f"{name} must be {getattr(kind, '__name__', kind)}, not {type(value).__name__}.")
+        if isinstance(value, str) and not value.isascii() and re.search("[\ud800-\udfff]", value):
+            raise UsageError(f"{name} holds half of a character (a lone surrogate). Write it as an escape.")

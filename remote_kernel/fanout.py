@@ -94,7 +94,7 @@ class FanOut:
                 raise UsageError("Give one or more lists to map over, all of the same length.")
             packer = OneShot(self.executor.provider, keeps_state=not cell.options.fresh)
             if not cell.options.fresh:
-                list(self.home.settle(purse))
+                self.home.catch_up(purse)
                 packer.snapshot = self.home.snapshot
             purse.notice(self.session.check(cell, packer))
             cell.number = self.session.last_number = max(cell.number, self.session.last_number + 1)
@@ -144,7 +144,7 @@ class FanOut:
         finally:
             sent = [result for result in self.results if result.status != "not run"]
             for result in sent:
-                result.cost = as_decimal(round(purse.total / len(sent)))
+                result.cost = as_decimal(round(purse.paid / len(sent)))
                 if self.shows_outputs:
                     self._show(result, purse)
             if 0 < len(sent) < len(tasks):
@@ -179,7 +179,7 @@ class FanOut:
         while flying:
             while self.queue and len(flying) < provider.calls_in_flight and self.executor.has_time(seconds):
                 flying.update([self._start(purse)])
-            state = "finishing what is paid for; interrupt again to abandon it" if interrupt else dollars(purse.total)
+            state = "finishing what is paid for; interrupt again to abandon it" if interrupt else dollars(purse.paid)
             self.console.activity = f"{provider.name} · {bar(self.done, len(self.results))} · {state}"
             self.console.tick()
             for future in wait(flying, waiting.TICK, FIRST_COMPLETED).done:
@@ -190,6 +190,7 @@ class FanOut:
                 if interrupt:
                     raise
                 interrupt = error
+                purse.stop_paying()
             if interrupt or self.failures >= MAX_FAILED_CALLS:
                 self.queue.clear()
         if interrupt:
@@ -227,8 +228,8 @@ class FanOut:
 
     def _split(self, batch: Sequence[Task], error: SandboxError, purse: Purse) -> bool:
         """Halve a batch that failed because of one job's output, or its size, until that job is alone."""
-        status = error.status if isinstance(error, ProviderError) else 0
-        not_text = status in (400, 422, 500) and is_encoding_failure(getattr(error, "body", ""))
+        status = error.status if type(error) is ProviderError and self.executor.provider.jobs_per_call > 1 else 0
+        not_text = status in (400, 422) and is_encoding_failure(getattr(error, "body", ""))
         if not_text and len(batch) == 1:
             batch[0].outcome.result.fail(safe_error(NOT_TEXT.name, NOT_TEXT.value))
         elif len(batch) > 1 and (not_text or status == 413):

@@ -1,9 +1,12 @@
 """A program for a provider to run as it is, and what came of it."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .errors import RemoteError, expect
+from .errors import RemoteError, UsageError, expect
+from .units import parse_seconds
 
 
 @dataclass(frozen=True)
@@ -18,15 +21,16 @@ class Job:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "lang", str(self.lang))  # execbox's ids are numbers
-        expect(
-            self,
-            source=str,
-            stdin=str | bytes | None,
-            args=str,
-            compiler_options=str,
-            env=dict,
-            timeout=float | int | None,
-        )
+        expect(self, source=str, stdin=str | bytes | None, args=str, compiler_options=str, env=Mapping)
+        object.__setattr__(self, "env", check_env(self.env))
+        object.__setattr__(self, "timeout", None if self.timeout is None else parse_seconds(self.timeout))
+
+
+def check_env(env: Mapping[str, str]) -> dict[str, str]:
+    for key, value in env.items():
+        if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", str(key)) or not isinstance(value, str) or "\0" in value:
+            raise UsageError(f"{key!r} cannot be set: a name is letters, digits and _, and its value is text.")
+    return dict(env)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from . import providers, waiting
@@ -60,6 +61,7 @@ class Session:
                 self._warn_once(purse)
                 yield purse
             except KeyboardInterrupt as interrupt:
+                purse.stop_paying()
                 error = interrupt if isinstance(interrupt, Interrupted) else Interrupted()
                 error.add(purse.statement())
                 raise error from None
@@ -74,12 +76,13 @@ class Session:
                 purse.close()
                 for notice in purse.notices:
                     console.say("notice", notice)
-                if (receipt or purse.total) and self.account.settings.receipts:
+                if (receipt or purse.paid) and self.account.settings.receipts:
                     console.say("receipt", self._receipt(executor, purse, time.monotonic() - console.started))
 
     def _warn_once(self, purse: Purse) -> None:
         warnings = [
-            f"{variable} is ignored: the environment may not raise a cap or change an address for a stored wallet. "
+            f"{variable} is ignored: the environment may not raise a cap, change an address or end practice "
+            "for a stored wallet. "
             "Use `sandbox-kernel config set`."
             for variable in self.account.reload().ignored
         ]
@@ -92,7 +95,7 @@ class Session:
         parts = [
             executor.provider.name + (" (practice, play money)" if self.account.practice else ""),
             duration(seconds),
-            dollars(purse.total) + (" (shared call)" if purse.shared and not purse.total else ""),
+            dollars(purse.paid) + (" (shared call)" if purse.shared and not purse.paid else ""),
             f"session {dollars(self.account.session_total())}",
             *([f"sandbox {duration(left)} left"] if left else []),
         ]
@@ -110,7 +113,7 @@ class Session:
         if cell.is_free:
             return Result(home.provider.name)
         with self.spending(home, console) as purse:
-            executor = home.fresh() if cell.options.fresh else home
+            executor = home.fresh(cell.options.timeout) if cell.options.fresh else home
             cell.number = self.last_number = max(cell.number, self.last_number + 1)
             outcome = Outcome(cell, executor, self.translator, console)
             try:
@@ -122,12 +125,15 @@ class Session:
                     sharing = [] if purse.shared else self._sharing(cell, ahead, executor)
                     for event in executor.run(cell, sharing, purse):
                         outcome.take(event)
+            except KeyboardInterrupt:
+                executor.leave_flight(purse)
+                raise
             finally:
                 result = outcome.result
                 purse.notice(hint(result.error.value) if hint and result.error else "")
                 purse.notices[:] = result.notices = [*purse.notices, *result.notices]
-                console.started -= result.seconds if purse.shared and not purse.total else 0  # it ran earlier
-                result.cost, result.seconds = as_decimal(purse.total), time.monotonic() - console.started
+                console.started -= result.seconds if purse.shared and not purse.paid else 0  # it ran earlier
+                result.cost, result.seconds = as_decimal(purse.paid), time.monotonic() - console.started
         return result
 
     def check(self, cell: Cell, executor: Executor) -> str:
@@ -197,7 +203,7 @@ class Session:
         call = executor.provider.request([job])
 
         def attempt() -> None:
-            for event in executor.send_files(purse):
+            for event in chain(executor.settle(purse), executor.send_files(purse)):
                 outcome.take(event)
             executor.prepare(self.account.likely_price(call), call.seconds + 5, purse)
             outcome.take_raw(executor.submit([job], purse)[0])
@@ -220,10 +226,12 @@ class Session:
                 new.provider.closed and not self.account.practice
             )
             if new is not old:
-                for executor in (old, new):
-                    list(executor.settle(purse))
+                old.catch_up(purse, is_leaving=True)
+                new.catch_up(purse)
                 if old.snapshot:
                     told.append(_move_state(old, new, purse))
+                else:
+                    old.reset(purse)
             self.provider = new.provider
         return told
 

@@ -84,7 +84,7 @@ def _address(default: str, help: str, parse: Any = _origin) -> Any:
 
 
 class Settings(Configurable):
-    """`trust` is what the environment may do: `any`, `lower`, `with key` or `never`."""
+    """`trust` is what the environment may do: `any`, `turn on`, `lower`, `with key` or `never`."""
 
     provider = Unicode("blockrun", help="where cells run").tag(config=True, parse=_provider, trust="any")
     max_per_cell = _cap(0.25, "dollars for all the calls of one cell")
@@ -97,7 +97,7 @@ class Settings(Configurable):
         config=True, parse=_switch, trust="any"
     )
     practice = Bool(False, help="use local practice providers and play money").tag(
-        config=True, parse=_switch, trust="any"
+        config=True, parse=_switch, trust="turn on"
     )
     practice_unisolated = Bool(False, help="without bubblewrap, let practice run code as you").tag(
         config=True, parse=_switch, trust="never"
@@ -181,7 +181,7 @@ def load(home: Path | None = None, practice: bool | None = None) -> Settings:
         if os.environ.get(variable, "").strip():
             value = _parse(name, os.environ[variable], variable)
             may_lower = trust == "lower" and (settings.practice or value <= getattr(settings, name))
-            if trust == "any" or may_lower or (has_key and trust != "never"):
+            if trust == "any" or (trust == "turn on" and value) or may_lower or (has_key and trust != "never"):
                 setattr(settings, name, value)
                 settings.sources[name] = variable
             elif value != getattr(settings, name):

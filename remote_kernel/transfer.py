@@ -37,7 +37,7 @@ class Files:
         self, session: Session, folder: Path | None = None, guarded: bool = False, allowed: Iterable[Path] = ()
     ) -> None:
         self.session, self._folder, self.guarded = session, folder, guarded
-        self.allowed = [path.resolve() for path in allowed]
+        self.allowed = [_resolved(path) for path in allowed]
         self._declined: set[Path] = set()
 
     @property
@@ -49,11 +49,11 @@ class Files:
         return all(
             form.is_relative_to(self.folder)
             and not any(part.startswith(".") for part in form.relative_to(self.folder).parts)
-            for form in (Path(os.path.abspath(path)), path.resolve())
-        ) and not path.resolve().is_relative_to(self.session.account.settings.home)
+            for form in (Path(os.path.abspath(path)), _resolved(path))
+        ) and not _resolved(path).is_relative_to(self.session.account.settings.home)
 
     def _is_allowed(self, path: Path) -> bool:
-        return any(path.resolve().is_relative_to(allowed) for allowed in self.allowed)
+        return any(_resolved(path).is_relative_to(allowed) for allowed in self.allowed)
 
     def _confirm(self, paths: list[Path], question: str, console: Console) -> None:
         unapproved = [path for path in paths if not self._is_allowed(path)]
@@ -72,6 +72,8 @@ class Files:
 
     def _expand(self, pattern: str) -> Iterator[tuple[Path, str]]:
         """Each local file, and its name in the sandbox."""
+        if "\0" in pattern:
+            raise UsageError(f"{pattern!r} is not a file name.")
         named = self.folder / os.path.expanduser(pattern)
         if self.guarded and not self._is_open(named):
             raise RefusedError(
@@ -91,7 +93,7 @@ class Files:
             for path in _files_under(match) if match.is_dir() else [match]:
                 if self.guarded and not self._is_open(path):
                     raise RefusedError(
-                        f"{self._remote_name(path)!r} leads outside the notebook's folder, or to something hidden."
+                        f"A match of {pattern!r} leads outside the notebook's folder, or to something hidden."
                     )
                 yield path, path.relative_to(base).as_posix()
 
@@ -204,8 +206,7 @@ class Files:
         if force and self.guarded:
             raise RefusedError("--force is refused here, where a notebook may replace no file. Move the old file away.")
         with self.session.spending(executor, console, receipt=False) as purse:
-            list(executor.settle(purse))
-            list(executor.collect_files(purse))
+            executor.catch_up(purse)
             snapshot = executor.snapshot
             names = [name for pattern in patterns for name in _matching(snapshot, pattern, bool(executor.time_left()))]
             targets = {name: self._target(name[2:], force) for name in names}
@@ -240,8 +241,8 @@ class Files:
             escapes = escapes or bool(re.search(r"[\\:]", name)) or PureWindowsPath(name).is_reserved()
         if (
             escapes
-            or not path.resolve().is_relative_to(self.folder)
-            or path.resolve().is_relative_to(self.session.account.settings.home)
+            or not _resolved(path).is_relative_to(self.folder)
+            or _resolved(path).is_relative_to(self.session.account.settings.home)
         ):
             raise RefusedError(f"{excerpt(name)} would be written outside {self.folder}, so nothing was downloaded.")
         if self.guarded and not self._is_open(path):
@@ -264,6 +265,10 @@ def _taken_back_on(failure: type[BaseException], executor: Executor, files: Iter
             executor.snapshot.absorb(before, removing=names)
             executor.files_changed(set())
         raise
+
+
+def _resolved(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # unlike `resolve`, it does not raise on a loop of links
 
 
 def _files_under(folder: Path) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """Pays the official x402 servers, through the official facilitator, on a real EVM. See `make test-extra`."""
 
 import contextlib
+import functools
 import json
 import os
 import secrets
@@ -17,9 +18,9 @@ from eth_account import Account
 from helpers import cli, until, value
 
 from remote_kernel import ProviderError, UnknownOutcomeError
-from remote_kernel.payment import exchange
 from remote_kernel.practice.chain import TOKEN
 from remote_kernel.practice.service import Request
+from remote_kernel.providers import sandboxd
 
 pytestmark = pytest.mark.chain
 EVM, PATH = Path(__file__).parent / "evm", "/v1/execute-command"
@@ -181,7 +182,7 @@ def test_balances_move_by_exactly_what_the_ledger_says(market, node, sandbox, mo
     market.status = 200
 
     with monkeypatch.context() as patch:  # the client gives up, and the seller settles all the same
-        patch.setattr(exchange, "_PATIENCE", 0)
+        patch.setattr(sandboxd, "Call", functools.partial(sandboxd.Call, patience=0))
         market.delay = 1.5
         with pytest.raises(UnknownOutcomeError):
             box.run("1", raw=True, timeout=1)

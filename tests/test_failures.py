@@ -190,6 +190,9 @@ def test_worker_processes_and_threads_can_print(sandbox):
         lambda box: box.run("1", inputs={"a": __import__("numpy").ones(1)}),
         lambda box: box.run_many(Job("1")),
         lambda box: box.run_many([Job("1", stdin=5)]),
+        lambda box: box.run_many([Job("1", timeout=-5)]),
+        lambda box: box.run_many([Job("\ud800")]),
+        lambda box: box.upload("a\0"),
         lambda box: box.map("x", x=[1], y=[1, 2]),
     ],
 )

@@ -8,6 +8,7 @@ import pytest
 from helpers import charged, paid, until, value
 
 from remote_kernel import CapError, Job, UsageError
+from remote_kernel.practice.service import Reply
 
 
 def echoes(count):
@@ -37,6 +38,20 @@ def test_output_that_fails_a_whole_batch_is_tracked_down(sandbox):
     results = box.run_many(jobs)
     assert [result.stdout for result in results] == [f"{n}\n" * (n != 4) for n in range(9)]
     assert results[4].status == "failed" and "UTF-8" in results[4].error.value
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_an_error_page_is_not_taken_for_that(sandbox, practice, status):
+    practice.misbehave("execbox", lambda service, request: Reply(status, b'<meta charset="utf-8">'))
+    assert not any(result.ok for result in sandbox("execbox").run_many(echoes(20))) and len(paid(practice)) == 1
+
+
+def test_nothing_is_signed_after_an_interrupt(sandbox, practice):
+    box, practice.latency = sandbox(), 1.5
+    threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt, match="Nothing was charged"):
+        box.run_many(echoes(8))
+    assert not paid(practice)
 
 
 def test_a_lost_call_is_unknown_and_is_not_sent_again(sandbox, practice):

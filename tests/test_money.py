@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import functools
 import io
 import json
 import os
@@ -20,6 +21,7 @@ from remote_kernel.errors import PaymentError, QuoteError
 from remote_kernel.payment import exchange
 from remote_kernel.practice import clervo
 from remote_kernel.practice.service import Reply, encoded
+from remote_kernel.providers import sandboxd
 
 
 def ledger():
@@ -150,7 +152,7 @@ def test_a_result_without_a_receipt_is_shown_and_counted(sandbox, practice):
 
 
 def test_a_time_out_is_an_unknown_outcome(sandbox, practice, monkeypatch):
-    monkeypatch.setattr(exchange, "_PATIENCE", -0.5)
+    monkeypatch.setattr(sandboxd, "Call", functools.partial(sandboxd.Call, patience=-0.5))
     practice.misbehave("sandboxd", lambda service, request: (service.post(request), time.sleep(1))[0])
     with pytest.raises(UnknownOutcomeError, match="no reply came"):
         sandbox().run("1", raw=True, timeout=1)
@@ -351,6 +353,14 @@ def test_an_exact_amount_can_be_approved_over_the_session_cap_but_not_the_day_ca
     assert approved.text == "1" and "Pay $0.002 anyway" in approved.prompts[0]["prompt"]
     refused = ours.run("x", ["y"])
     assert "day cap" in refused.error and not refused.prompts and charged(practice) == 4_000
+
+
+def test_a_cells_commands_and_code_share_its_cap_and_its_statement(kernel, practice):
+    for name in "ab":
+        open(name, "w").close()
+    ours = kernel("blockrun", SANDBOX_KERNEL_MAX_PER_CELL="0.017")
+    error = ours.run("%sandbox upload a\n%sandbox upload b\n1", ["y", "y", "n"]).error
+    assert "CapError" in error and "$0.015 was charged" in error
 
 
 def test_the_day_cap_rolls(sandbox, practice, monkeypatch):

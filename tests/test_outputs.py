@@ -102,8 +102,9 @@ LAUGHS = "".join(f'<g id="g{n}">' + f'<use href="#g{n - 1}"/>' * 10 + "</g>" for
         ("image/svg+xml", '<!DOCTYPE s [<!ENTITY a "aaaa">]><svg>&a;</svg>'),
         ("image/svg+xml", f"<svg>{LAUGHS}</svg>"),
         ("text/html", "<div>" * 500_000),
+        ("text/html", "<div><!--</div>-->" * 1000),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_bombs_are_refused(mime, content):
     data, notices = made_safe(mime, content)

@@ -223,6 +223,66 @@ def test_an_offered_file_beyond_the_caps_blocks_no_later_cell(kernel):
     assert ours.run("1").text == "1"
 
 
+@pytest.mark.parametrize("event", ["renewal", "move", "map", "expiry"])
+def test_what_a_shell_cell_wrote_is_never_undone_in_silence(box, practice, event):
+    value(box, "open('f', 'w').write('old')")
+    box.run("printf new > f", lang="sh")
+    if event == "expiry":
+        practice.blockrun.expire()
+        assert "went with the old sandbox" in "".join(box.run("open('f').read()").notices)
+    elif event == "map":
+        assert box.map("open('f').read()", x=[1])[0].text == "'new'"
+    else:
+        box.use("sandboxd") if event == "move" else box.run("1", timeout=400)
+        assert value(box, "open('f').read()") == "'new'"
+
+
+def test_a_gpu_whose_start_was_interrupted_is_not_bought_twice(kernel, practice):
+    ours, command = kernel("blockrun"), "%sandbox use blockrun --gpu L4 --lifetime 20m"
+    practice.misbehave(
+        "blockrun", lambda service, request: (ours.manager.interrupt_kernel(), time.sleep(1), service.post(request))[2]
+    )
+    assert "is kept" in ours.run(command, ["y"]).error
+    assert not ours.run(command, []).prompts and ours.run("1").text == "1" and len(practice.blockrun.created) == 1
+
+
+def test_a_provider_that_went_down_can_be_left(box, practice):
+    value(box, "x = 1")
+    practice.misbehave("blockrun", "hang up after running")
+    with pytest.raises(UnknownOutcomeError):
+        box.run("x = 2")
+    practice._servers["blockrun"].stop()
+    box.use("sandboxd")
+    assert value(box, "x") == "1"
+
+
+def test_a_stop_that_fails_is_sent_again(kernel, practice):
+    ours = kernel("blockrun")
+    ours.run("import time")
+    practice.misbehave("blockrun", None, "fail before running")
+    run = ours.send("x = 1; time.sleep(500); x = 2")
+    until(lambda: practice.blockrun.runs == 3)
+    time.sleep(0.5)
+    ours.manager.interrupt_kernel()
+    assert "being stopped" in ours.wait(run).error
+    assert ours.wait(ours.send("x"), timeout=30).text == "1"
+
+
+def test_a_run_that_arrives_after_it_was_given_up_does_not_start(box, practice):
+    late = []
+    practice.misbehave("blockrun", None, lambda service, request: late.append(request))
+    with pytest.raises(UnknownOutcomeError):
+        box.run("open('mark', 'w')")
+    assert "did not run" in box.run("true", lang="sh").notices[0]
+    practice.blockrun.post(late[0])
+    assert box.run("ls", lang="sh").stdout == ""
+
+
+def test_a_fresh_cell_does_not_cost_the_session_its_live_objects(box):
+    value(box, "g = (n for n in range(5)); next(g)")
+    assert box.run("1", fresh=True, timeout=400).ok and value(box, "next(g)") == "1"
+
+
 def test_a_shell_cell_shares_the_working_directory(box):
     Path("in.txt").write_text("shared")
     box.upload("in.txt")

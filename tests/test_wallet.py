@@ -107,6 +107,12 @@ def test_the_environment_may_only_tighten_a_stored_wallet(stored, practice, monk
     assert result.text == "1" and len(result.notices) == 3 and "is ignored" in result.notices[0]
 
 
+def test_the_environment_cannot_end_practice_for_a_stored_wallet(stored, home, monkeypatch):
+    settings.store(home, "practice", "on")
+    monkeypatch.setenv("SANDBOX_KERNEL_PRACTICE", "0")
+    assert settings.load().practice
+
+
 def test_a_linked_wallet_is_refused(stored, home, tmp_path):
     (tmp_path / "wallet.json").symlink_to(home / "wallet.json")
     with pytest.raises(WalletError, match="link"):

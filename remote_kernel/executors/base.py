@@ -8,7 +8,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..cells import Cell, ends_in_semicolon
-from ..errors import Interrupted, ProviderError, ShortWindowError, UnexpectedReplyError, UsageError, excerpt
+from ..errors import (
+    Interrupted,
+    PaymentError,
+    ProviderError,
+    ShortWindowError,
+    UnexpectedReplyError,
+    UsageError,
+    excerpt,
+)
 from ..jobs import Completed, Job
 from ..payment.call import Call
 from ..payment.exchange import pay
@@ -70,8 +78,8 @@ class Executor(ABC):
         """Send the first cell, and as many of the others as can share its call."""
 
     @abstractmethod
-    def fresh(self) -> "Executor":
-        """An executor on the same provider that neither reads nor keeps state."""
+    def fresh(self, seconds: float | None = None) -> "Executor":
+        """An executor on the same provider that neither reads nor keeps state, for a run of `seconds`."""
 
     def poll(self, purse: Purse) -> None:
         raise self.provider.unexpected("the run did not end", "")
@@ -103,9 +111,18 @@ class Executor(ABC):
         """Where the sandbox keeps files, put the snapshot's there now."""
         yield from ()
 
-    def collect_files(self, purse: Purse) -> Iterator[Event]:
-        """Bring into the snapshot what programs without the runner wrote in the sandbox."""
-        yield from ()
+    def catch_up(self, purse: Purse, is_leaving: bool = False) -> None:
+        """Bring into the snapshot what happened in the sandbox unseen. If that fails, say so and go on."""
+        return
+
+    def leave_flight(self, purse: Purse) -> None:
+        """Nobody will ask for the results that are still in hand."""
+        if self.flight:
+            ran = list(self.flight.cells)[: sum(isinstance(event, End) for event in self.flight.events)]
+            purse.notice(
+                f"These cells ran, and their changes count: {listing([str(cell.number) for cell in ran], 30)}."
+            )
+        self.flight = None
 
     def files_changed(self, names: set[str]) -> None:
         """The snapshot has these from somewhere other than the sandbox."""
@@ -247,7 +264,7 @@ class Executor(ABC):
 
 
 def explain_lost_call(error: ProviderError | Interrupted, cells: list[Cell], purse: Purse, consequence: str) -> None:
-    if purse.total:
+    if purse.paid and not isinstance(error, PaymentError):
         numbers = listing([str(cell.number) for cell in cells], 30)
         error.add(f"Cell{'s' * (len(cells) > 1)} {numbers} may have run in the sandbox. {consequence}")
 

@@ -24,6 +24,7 @@ _ON_MENTION = {
     "files": "open|.*save.*|.*file.*|dump|memmap",
     "classes": r"class|type|try|\w*(Error|Exception|Warning)",
     "oddities": r"yield|keys|values|items|open|load|memoryview|data|property|\w+method|vars|__\w+__",
+    "salvage": "class",  # instances can link up deeper than pickle can follow
     "setorder": "set|frozenset|keys|items",
 }
 _FOR_STATE = {"files", "classes", "oddities", "setorder", "settings", "salvage", "own_modules"}

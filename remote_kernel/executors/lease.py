@@ -2,9 +2,12 @@
 
 import os
 import time
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from dataclasses import replace
 
-from ..errors import RefusedError, UnknownOutcomeError, UsageError
+from .. import waiting
+from ..errors import Interrupted, ProviderError, RefusedError, UnknownOutcomeError, UsageError
 from ..payment.call import Call, Response
 from ..payment.exchange import Exchange, pay
 from ..payment.purse import Purse
@@ -16,8 +19,9 @@ HOUR_SECONDS = 3900  # an hour of work, with its start and its last cell
 
 
 class Lease:
-    def __init__(self, provider: BlockRun, token: str) -> None:
-        self.provider, self.token = provider, token
+    def __init__(self, provider: BlockRun, token: str, reattaches: bool = True) -> None:
+        self.provider, self.token, self.reattaches = provider, token, reattaches
+        self._booting: tuple[Future[None], float] | None = None
         self.sandbox_id = ""
         self.expires = 0.0
         self.lifetime = 0
@@ -80,22 +84,37 @@ class Lease:
         return replace(call, approved_price=offer.amount)
 
     def buy(self, call: Call, purse: Purse) -> None:
-        before, started, lifetime = purse.total, time.time(), self.provider.lifetime_of(call)
+        before, started, lifetime, gpu = purse.paid, time.time(), self.provider.lifetime_of(call), self.chosen_gpu
+        why = "The sandbox expired. " if self.bought and started >= self.expires else ""
+        is_news = self.bought or lifetime != FLAT_SECONDS or gpu
+        booted: Future[None] = Future()
+
+        def adopt(response: Response) -> None:
+            """What was paid for is kept, even if the user has stopped waiting for it."""
+            with suppress(ProviderError, InvalidStateError):
+                try:
+                    if response.ok:
+                        self.sandbox_id = self.provider.read_created(response)
+                        self.expires, self.lifetime, self.gpu = started + lifetime, lifetime, gpu
+                        self.predecessor, self.bought = "", self.bought + 1
+                        self._remember(purse) if gpu else None
+                finally:
+                    booted.set_result(None)
+
         purse.console.activity = "blockrun · starting a sandbox"
         try:
-            sandbox_id = self.provider.read_created(pay(call, purse))
+            self.provider.read_created(pay(replace(call, on_reply=adopt), purse))
         except UnknownOutcomeError as error:
             error.add("A sandbox may have been created that cannot be reached; it expires by itself.")
             raise
-        kind = f"{self.chosen_gpu} sandbox" if self.chosen_gpu else "sandbox"
-        if self.bought or lifetime != FLAT_SECONDS or self.chosen_gpu:
-            why = "The sandbox expired. " if self.bought and time.time() >= self.expires else ""
-            purse.notice(f"{why}Bought a new {kind} for {duration(lifetime)}: {dollars(purse.total - before)}.")
-        self.sandbox_id, self.expires, self.lifetime = sandbox_id, started + lifetime, lifetime
-        self.gpu, self.predecessor = self.chosen_gpu, ""
-        self.bought += 1
-        if self.gpu:
-            self._remember(purse)
+        except Interrupted as error:
+            if purse.paid > before:
+                self._booting = booted, time.monotonic() + call.seconds + call.patience
+                error.add("The sandbox that was starting is kept for the next cell or `%sandbox use`.")
+            raise
+        if is_news:
+            kind = f"{gpu} sandbox".strip()
+            purse.notice(f"{why}Bought a new {kind} for {duration(lifetime)}: {dollars(purse.paid - before)}.")
 
     def _remember(self, purse: Purse) -> None:
         account = purse.account
@@ -103,8 +122,14 @@ class Lease:
             self.sandbox_id, account.origin("blockrun"), self.gpu, self.expires, account.notebook, self.token
         )
 
-    def look_for_rental(self, purse: Purse) -> None:
-        if not self.sandbox_id:
+    def look_for_paid_sandbox(self, purse: Purse) -> None:
+        """One that is still starting after an interrupt, or a GPU from before a restart."""
+        while self._booting and not self._booting[0].done() and time.monotonic() < self._booting[1]:
+            purse.console.activity = "blockrun · starting a sandbox"
+            waiting.pause(waiting.TICK, purse.console.tick)
+            purse.console.tick()
+        self._booting = None
+        if not self.sandbox_id and self.reattaches:
             self.reattach(purse)
 
     def reattach(self, purse: Purse) -> bool:

@@ -17,7 +17,7 @@ class Leased(Executor):
         """Given another executor's `lease`, it shares that sandbox and keeps no state."""
         super().__init__(provider, keeps_state=lease is None)
         self.lease = lease or Lease(provider, self.token)
-        self.ran_jobs = False  # since the working directory was last looked at
+        self.jobs_ran_in: str | None = None  # the sandbox, if they did since its files were last looked at
 
     def has_time(self, seconds: float) -> bool:
         return self.lease.left >= seconds
@@ -30,6 +30,8 @@ class Leased(Executor):
         lease, before = self.lease, (self.lease.chosen_gpu, self.lease.chosen_lifetime)
         lease.choose(gpu, lifetime)
         try:
+            if gpu:
+                lease.look_for_paid_sandbox(purse)
             if gpu and not lease.left and not lease.reattach(purse):
                 self.prepare(0, 1, purse)
         except BaseException:
@@ -46,16 +48,27 @@ class Leased(Executor):
 
     def prepare(self, price: int, seconds: float, purse: Purse, purpose: str = "This cell") -> None:
         lease = self.lease
-        lease.look_for_rental(purse)
+        lease.look_for_paid_sandbox(purse)
         create = lease.next_call(seconds, False, 0, purse.room - price) if lease.left < seconds else None
         if create := self.plan_with(create, price, purse, purpose):
             lease.buy(create, purse)
+
+    def note_unseen_files(self, purse: Purse) -> None:
+        """If their sandbox is gone."""
+        if self.keeps_state and self.jobs_ran_in and (self.jobs_ran_in != self.lease.sandbox_id or not self.lease.left):
+            self.jobs_ran_in = None
+            purse.notice(
+                "Any change that --lang or --raw cells made to files since the last Python cell went with "
+                "the old sandbox."
+            )
 
     def call_for(self, jobs: list[Job]) -> Call:
         return self.provider.request(jobs, self.lease.sandbox_id, self.token if self.keeps_state else "")
 
     def submit(self, jobs: list[Job], purse: Purse) -> list[Completed]:
-        sandbox_id, self.ran_jobs = self.lease.sandbox_id, True
+        self.note_unseen_files(purse)
+        earlier = self.jobs_ran_in
+        sandbox_id = self.jobs_ran_in = self.lease.sandbox_id
         try:
             return super().submit(jobs, purse)
         except ProviderError as error:
@@ -63,4 +76,5 @@ class Leased(Executor):
                 raise
             if self.lease.sandbox_id == sandbox_id:  # else it has been replaced already
                 self.lease.drop()
+            self.jobs_ran_in = earlier
             raise SandboxGone("blockrun no longer has the sandbox, so the job did not run.") from None

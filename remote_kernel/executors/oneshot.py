@@ -17,7 +17,7 @@ class OneShot(Executor):
     has_bzip2 = False  # as the last reply said
     guessed_wrong = False  # about which of the runner's modules a cell needs
 
-    def fresh(self) -> Executor:
+    def fresh(self, seconds: float | None = None) -> Executor:
         return OneShot(self.provider, keeps_state=False)
 
     def pack(self, cells: list[Cell], isolated: bool = False) -> Load:
@@ -73,7 +73,7 @@ class OneShot(Executor):
         return self.provider.runner_job(load.cargo, load.seconds, load.has_state)
 
     def launch(self, cells: list[Cell], purse: Purse) -> None:
-        self.flight = None
+        self.leave_flight(purse)
         load = self.fit(cells)
         try:
             try:

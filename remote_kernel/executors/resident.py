@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 
@@ -19,6 +20,7 @@ from ..errors import (
     PaymentError,
     ProviderDownError,
     ProviderError,
+    SandboxError,
     UnexpectedReplyError,
     UnknownOutcomeError,
     UsageError,
@@ -42,6 +44,7 @@ CLOSING_SECONDS = 12  # to stop a cell and collect its variables before the sand
 FIRST_WAIT, LONGEST_WAIT = 5.0, 55.0
 SECONDS_PER_CHUNK = 3
 STOP_PATIENCE = 0.7  # an interrupt returns within a second
+_LOOK_AT_FILES = Cell("pass", Options(timeout=5))
 _TO_BE_COLLECTED = (
     "The next cell first collects the result and says whether its changes count; "
     "running this same cell again shows that result rather than running it twice."
@@ -72,8 +75,16 @@ class Resident(Leased):
         self.unsent_files: set[str] = set()
         self.wipes_folder = False
 
-    def fresh(self) -> Executor:
-        return Resident(self.provider, self.lease)
+    def fresh(self, seconds: float | None = None) -> Executor:
+        lease = self.lease
+        would_renew = 0 < lease.left < (seconds or lease.assured_seconds) + CLOSING_SECONDS
+        if would_renew and not lease.gpu and self.snapshot.live_only():  # they would go with the old sandbox
+            lease = Lease(self.provider, self.token, reattaches=False)
+        return Resident(self.provider, lease)
+
+    def leave_flight(self, purse: Purse) -> None:
+        if self.flight:
+            self.flight.orphaned = True
 
     def allowance(self, cell: Cell) -> float:
         most = (self.lease.chosen_lifetime or MAX_LIFETIME - 60) - CLOSING_SECONDS - 10
@@ -98,9 +109,11 @@ class Resident(Leased):
         packages = self.snapshot.packages if self.lease.left else {}  # they stay installed
         super().reset(purse)
         self.snapshot.packages, self.unsent_files, self.wipes_folder = packages, set(), True
+        self.jobs_ran_in = None
 
     def _follow_lease(self, purse: Purse) -> None:
         if self.relay.sandbox_id != self.lease.sandbox_id:
+            self.note_unseen_files(purse)
             self.end_interpreter(purse)
             self.relay = Relay(self.provider, self.lease.sandbox_id, self.token)
             self.has_supervisor, self.present = False, set()
@@ -144,21 +157,30 @@ class Resident(Leased):
     def _installs(self, cell: Cell) -> bool:
         return packages.will_install(cell, self.reach([cell])[0])
 
-    def _plan(self, cell: Cell, purse: Purse) -> tuple[Load, Call | None]:
-        """Price the whole cell, and say how to create a sandbox if it needs a new one."""
-        lease, price, create = self.lease, self.relay.price(purse), None
+    def _next_sandbox(self, cell: Cell, purse: Purse) -> tuple[Load, int, Call | None]:
+        """The cell alone, the calls that its data takes, and how to create a sandbox if it needs a new one."""
+        lease, price = self.lease, self.relay.price(purse)
         load = self._pack([cell], not lease.left, lease.left or FLAT_SECONDS)
         chunks = len(self.relay.missing(load.cargo))
         needed = (cell.options.timeout or lease.assured_seconds) + CLOSING_SECONDS + chunks * SECONDS_PER_CHUNK
         is_heavy = chunks > 5 or self._installs(cell)
         # Work that is dear to repeat deserves a sandbox that lasts, unless moving would lose live objects.
         is_outgrown = is_heavy and lease.is_brief and self.keeps_state and not self.snapshot.live_only()
-        if lease.left < needed or is_outgrown:
+        if cell is not _LOOK_AT_FILES and (lease.left < needed or is_outgrown):
             renewed = self._pack([cell], True, FLAT_SECONDS) if lease.left else load
-            upload = (len(renewed.cargo) - 1) // CHUNK_BYTES * price
-            call = lease.next_call(needed, is_heavy, upload, purse.room - upload - 4 * price)
-            if lease.left < needed or self.provider.lifetime_of(call) > FLAT_SECONDS:
-                load, chunks, create = renewed, upload // price, call
+            again = (len(renewed.cargo) - 1) // CHUNK_BYTES
+            create = lease.next_call(needed, is_heavy, again * price, purse.room - (again + 4) * price)
+            if lease.left < needed or self.provider.lifetime_of(create) > FLAT_SECONDS:
+                return renewed, again, create
+        return load, chunks, None
+
+    def _plan(self, cell: Cell, purse: Purse) -> tuple[Load, Call | None]:
+        """Price the whole cell."""
+        load, chunks, create = self._next_sandbox(cell, purse)
+        if create and self._has_unseen_files:
+            list(self.collect_files(purse))
+            load, chunks, create = self._next_sandbox(cell, purse)
+        price = self.relay.price(purse)
         try:  # one call runs the cell, and one is kept back to stop it
             return load, self.plan_with(create, (chunks + 2) * price, purse, "This cell")
         except CapError as refusal:
@@ -169,7 +191,7 @@ class Resident(Leased):
             raise
 
     def launch(self, cells: list[Cell], purse: Purse, attempts: int = 2) -> None:
-        self.lease.look_for_rental(purse)
+        self.lease.look_for_paid_sandbox(purse)
         self._follow_lease(purse)
         alone, create = self._plan(cells[0], purse)
         activity = purse.console.activity
@@ -189,6 +211,8 @@ class Resident(Leased):
         except SandboxGone:
             self.lease.drop()
         if not self.flight:  # it provably did not run
+            if cells[0] is _LOOK_AT_FILES and not self.lease.left:
+                return
             if attempts == 1:
                 raise ProviderError("blockrun lost its sandbox twice before the cell could start. Try again later.")
             self.launch(cells, purse, attempts - 1)
@@ -232,7 +256,7 @@ class Resident(Leased):
             self.present |= flight.load.shipment.blobs.keys()
             self.unsent_files.clear()
             flight.load, self.lease.predecessor = None, ""
-            self.wipes_folder = self.ran_jobs = False
+            self.wipes_folder, self.jobs_ran_in = False, None
         self.present |= reply.changes.groups.keys()
         self.present &= self.snapshot.groups.keys()
         self.has_supervisor = self.has_interpreter = True
@@ -253,7 +277,7 @@ class Resident(Leased):
         except ProviderError as error:
             if self.flight and not self.flight.orphaned:
                 self.flight.orphaned = True
-                explain_lost_call(error, list(self.flight.cells), purse, _TO_BE_COLLECTED)
+                explain_lost_call(error, list(self.flight.cells), purse, _TO_BE_COLLECTED * self.keeps_state)
             raise
 
     def poll(self, purse: Purse) -> None:
@@ -269,8 +293,8 @@ class Resident(Leased):
             except CapError:  # ask once for the whole wait, rather than at every poll
                 purse.plan((int(seconds / LONGEST_WAIT) + 5) * price, "Waiting for this cell")
             flight.wait = min(2 * flight.wait, LONGEST_WAIT)
-            purse.console.activity = f"blockrun · running · {dollars(purse.total + price)} so far"
-            self._take(flight, self._ask("poll", flight, flight.wait, purse), purse)
+            purse.console.activity = f"blockrun · running · {dollars(purse.paid + price)} so far"
+            self._take(flight, self._ask("stop" if flight.stopped else "poll", flight, flight.wait, purse), purse)
         except SandboxGone:
             self.lease.drop()
             self.end_interpreter(purse)
@@ -285,7 +309,10 @@ class Resident(Leased):
             self._take(flight, flight.stop.result(), purse)
             flight.stop = None
         if self.flight and flight.running:
-            error.add(f"The cell is being stopped, with one more call. {_TO_BE_COLLECTED.partition(';')[0]}.")
+            error.add(
+                "The cell is being stopped, with one more call."
+                + " The next cell says whether its changes count." * self.keeps_state
+            )
         else:
             yield from (event for event in flight.events if not isinstance(event, End | Failure))
             error.add(self._verdict(flight))
@@ -307,7 +334,8 @@ class Resident(Leased):
         try:
             if flight.stop:
                 stop, flight.stop = flight.stop, None
-                self._take(flight, waiting.result_of(stop, purse.console.tick), purse)
+                with suppress(SandboxError):  # it is then asked again, below
+                    self._take(flight, waiting.result_of(stop, purse.console.tick), purse)
             while self.flight and flight.running:
                 if self.relay.sandbox_id != self.lease.sandbox_id:
                     self.end_interpreter(purse)
@@ -334,18 +362,30 @@ class Resident(Leased):
 
     # Files, for programs that run without the interpreter
 
+    @property
+    def _has_unseen_files(self) -> bool:
+        return self.keeps_state and self.jobs_ran_in == self.lease.sandbox_id and self.lease.left > 2 * CLOSING_SECONDS
+
     def send_files(self, purse: Purse) -> Iterator[Event]:
-        """Put every file of the snapshot in the sandbox now."""
+        is_same = self.lease.left > self.lease.assured_seconds + CLOSING_SECONDS
+        if not is_same:
+            yield from self.collect_files(purse)
         groups = {place[0] for place in self.snapshot.files.values()} & self.snapshot.groups.keys()
-        is_same = (
-            self.lease.left > self.lease.assured_seconds + CLOSING_SECONDS
-            and self.relay.sandbox_id == self.lease.sandbox_id
-        )
+        is_same = is_same and self.relay.sandbox_id == self.lease.sandbox_id
         if self.unsent_files or (self.wipes_folder and is_same) or groups - (self.present if is_same else set()):
             self.snapshot.wanted |= self.snapshot.files.keys()
             yield from self.run(Cell("pass"), [], purse)
 
     def collect_files(self, purse: Purse) -> Iterator[Event]:
         self._follow_lease(purse)
-        if self.ran_jobs and self.lease.left:
-            yield from self.run(Cell("pass", Options(timeout=10)), [], purse)
+        if self._has_unseen_files:
+            yield from self.run(_LOOK_AT_FILES, [], purse)
+        self.note_unseen_files(purse)
+
+    def catch_up(self, purse: Purse, is_leaving: bool = False) -> None:
+        try:
+            list(self.settle(purse))
+            list(self.collect_files(purse))
+        except (ProviderError, CapError) as error:
+            fate = "do not count" if is_leaving else "are not included"
+            purse.notice(f"Changes that had not yet come back from blockrun {fate}, as fetching them failed: {error}")

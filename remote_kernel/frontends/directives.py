@@ -4,7 +4,6 @@ import argparse
 import io
 import re
 import shlex
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NoReturn
@@ -12,6 +11,7 @@ from typing import Any, NoReturn
 from .. import providers
 from ..cells import Options
 from ..errors import UsageError
+from ..jobs import check_env
 from ..providers.base import canonical
 from ..units import parse_seconds
 from ..variables import check_name
@@ -62,15 +62,6 @@ def cell_parser() -> argparse.ArgumentParser:
     for flag in ("--fresh", "--raw"):
         parser.add_argument(flag, action="store_true")
     return parser
-
-
-def check_env(env: Mapping[str, str]) -> dict[str, str]:
-    for key, value in env.items():
-        if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", key) or not isinstance(value, str) or "\0" in value:
-            raise UsageError(
-                f"{key!r} cannot be set: a variable's name is letters, digits and _, and its value is text."
-            )
-    return dict(env)
 
 
 def _pairs(items: list[str], option: str, example: str) -> dict[str, str]:

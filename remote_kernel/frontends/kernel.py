@@ -189,7 +189,7 @@ class SandboxKernel(Kernel):
             error = SandboxError(
                 f"sandbox-kernel itself failed ({error!r}). Please report it; `%sandbox spend` shows what was paid."
             )
-        output = error_output(error if error.args else Interrupted("Nothing was charged."))
+        output = error_output(error if error.args else Interrupted("Interrupted while nothing was being paid for."))
         self._publish(output)
         return {key: output[key] for key in ("ename", "evalue", "traceback")}
 

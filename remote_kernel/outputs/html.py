@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from itertools import accumulate
 
 import nh3
 
@@ -24,11 +25,13 @@ _ATTRIBUTES = {
 }
 _ACTIVE = re.compile(r"<(script|iframe|object|embed|video|audio|link)\b|\son[a-z]+\s*=|javascript:", re.IGNORECASE)
 _STYLE_SHEET = re.compile(r"<style\b[^<>]*>([^<]*)", re.IGNORECASE)
-MAX_DEPTH = 400
+MAX_DEPTH, MAX_TAGS = 400, 30_000
 
 
 def safe_html(source: str, notices: list[str]) -> str:
-    _check_nesting(source)
+    # Parsing can take time quadratic in the number of elements, except for those of a table.
+    if len(re.findall(r"<(?!/?t[dhr][\s>])/?[a-z]", source, re.IGNORECASE)) > MAX_TAGS:
+        raise ValueError(f"it has over {MAX_TAGS:,} tags")
     # Named after the content: the same output keeps the same scope, and no other can claim it.
     scope = "sandbox-" + hashlib.sha256(source.encode()).hexdigest()[:10]
     dropped = bool(_ACTIVE.search(source))
@@ -57,6 +60,7 @@ def safe_html(source: str, notices: list[str]) -> str:
         attribute_filter=vet,
         url_schemes={"http", "https", "mailto", "data"},
     )
+    _check_nesting(body)
     if dropped:
         notices.append(
             "Script or remote content in an output was dropped: a sandbox may not run or load anything here."
@@ -70,17 +74,11 @@ def safe_html(source: str, notices: list[str]) -> str:
     return f'<div class="{scope}" style="contain: content; overflow: auto">{style}{body}</div>'
 
 
-def _check_nesting(source: str) -> None:
-    """Parsing takes time quadratic in the depth, here and in the browser."""
-    open_tags: dict[str, int] = {}
-    depth = 0
-    for closing, name in re.findall(r"<(/?)([a-z][^\s/>]*)", source.lower()):
-        if not re.fullmatch("br|hr|img|p|li|t[dhr]|col|d[dt]|option|input|meta|link|path|use|rect|line|circle", name):
-            step = -min(1, open_tags.get(name, 0)) if closing else 1
-            open_tags[name] = open_tags.get(name, 0) + step
-            depth += step
-            if depth > MAX_DEPTH:
-                raise ValueError("its elements are nested too deeply")
+def _check_nesting(cleaned: str) -> None:
+    """Laying out takes time quadratic in the depth. In cleaned HTML every tag is real, and is closed."""
+    steps = (-1 if closing else 1 for closing in re.findall(r"<(/?)(?!(?:br|hr|img|col)\b)[a-z]", cleaned))
+    if max(accumulate(steps), default=0) > MAX_DEPTH:
+        raise ValueError("its elements are nested too deeply")
 
 
 def safe_data_url(url: str) -> str | None:

@@ -37,5 +37,7 @@ class Call:
     terms: str | None = ""  # every field that sets the price; None if a quote is good for one request only
     headers: Mapping[str, str] = field(default_factory=dict)
     resend_after: Callable[[Response, float], float | None] = after_rate_limit
+    patience: float = 75  # how long to wait beyond `seconds`: for booting and settling
+    on_reply: Callable[[Response], None] | None = None  # called even if the wait for it was interrupted
     official_payee: str | None = None  # the only one to pay on the provider's real host
     approved_price: int | None = None  # shown to the user, so not to be exceeded

@@ -28,7 +28,6 @@ from .purse import Purse
 
 QUOTE_SECONDS = 300
 SETTLING_SECONDS = 8  # facilitators refuse an authorization with under 6 s left
-_PATIENCE = 75  # beyond the run itself: booting the sandbox, and settling
 
 
 class Exchange:
@@ -156,12 +155,14 @@ class Exchange:
         def send() -> Response:
             """Runs to its end even if the wait for it is interrupted, so the receipt is still recorded."""
             call, headers = self.call, {**self.call.headers, **payment}
-            seconds = call.seconds + _PATIENCE if payment else 30 + len(call.body) / 50_000
+            seconds = call.seconds + call.patience if payment else 30 + len(call.body) / 50_000
             response = self.account.send(call.provider, call.path, call.body, headers, seconds)
             self.sent = self.sent or bool(payment)
             receipt = protocol.read_receipt(response) if payment else None
             if receipt and receipt.success:
                 self.purse.mark(self.nonce, "settled", receipt.transaction)
+            if payment and call.on_reply:
+                call.on_reply(response)
             return response
 
         try:
@@ -183,6 +184,8 @@ class Exchange:
         what = f"HTTP 402 {excerpt(reason)}" if response.status == 402 else None
         if what and re.search("valid_(after|before)|expired", reason):
             what += " (is this machine's clock right?)"
+        if response.status == 503 and "internal_error" in body:  # Clervo's only word for a payment it rejects
+            what = f"{_describe(response)} (is the wallet funded? `%sandbox wallet` shows)"
         return UnknownOutcomeError(
             f"The paid call to {provider} gave no result: {what or _describe(response)}. It is not sent again "
             "by itself.",

@@ -56,7 +56,7 @@ class Usage:
 class Ledger:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
 
     def _connect(self) -> sqlite3.Connection:
@@ -75,7 +75,7 @@ class Ledger:
 
     @contextmanager
     def _using(self) -> Iterator[sqlite3.Connection]:
-        with self._lock:
+        with self.lock:
             try:
                 self._connection = self._connection or self._connect()
                 yield self._connection
@@ -154,7 +154,7 @@ class Ledger:
         self._query("INSERT INTO rentals VALUES (?, ?, ?, ?, ?, ?, ?)", *values)
 
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             if self._connection:
                 self._connection.close()
             self._connection = None

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..console import Console
-from ..errors import CapError, ProviderError
+from ..errors import CapError, ProviderError, RefusedError
 from ..units import dollars
 from .account import Account
 
@@ -20,7 +20,9 @@ class Charge:
 class Purse:
     def __init__(self, account: Account, console: Console) -> None:
         self.account, self.console = account, console
-        self.charges: dict[str, Charge] = {}
+        self.charges: dict[str, Charge] = console.charges
+        self._earlier = set(self.charges)
+        self._is_open = True
         self.notices: list[str] = []
         self.shared = False  # an earlier cell's call ran this one too
         self._identity = secrets.token_hex(8)
@@ -30,6 +32,12 @@ class Purse:
     @property
     def total(self) -> int:
         return sum(charge.amount for charge in list(self.charges.values()) if charge.status != "unspent")
+
+    @property
+    def paid(self) -> int:
+        """The part of `total` that went through this purse."""
+        charges = [charge for nonce, charge in list(self.charges.items()) if nonce not in self._earlier]
+        return sum(charge.amount for charge in charges if charge.status != "unspent")
 
     @property
     def room(self) -> int:
@@ -61,6 +69,8 @@ class Purse:
         extra = max(0, amount - (self.charges[nonce].amount if nonce in self.charges else 0))
 
         def write() -> None:
+            if not (self._is_open or reserved):
+                raise RefusedError("The job was not sent, as the run was interrupted.")
             account.ledger.record(authorization, account.session, account.notebook, provider)
             if self._held:
                 self._held = max(0, self._held - extra)
@@ -115,6 +125,11 @@ class Purse:
                     f"is used. To raise it: {f'change {source}' if source.isupper() else remedy}.",
                     cap,
                 )
+
+    def stop_paying(self) -> None:
+        """Other threads may be about to pay. After this, what `statement` says stays true."""
+        with self.account.ledger.lock:
+            self._is_open = False
 
     def statement(self) -> str:
         """Whether money moved. "Nothing was charged" is said only when that is known."""

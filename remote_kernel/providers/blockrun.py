@@ -95,7 +95,9 @@ class BlockRun(Provider):
         # The most that is allowed costs no more than the least.
         machine = {"gpu": gpu, "cpu": 8, "memory": 32_768} if gpu else {"cpu": 1, "memory": 1024}
         body = as_json({"timeout": lifetime, **machine})
-        return Call(self.name, _PATH + "create", body, price, seconds=15, terms=body.decode())
+        return Call(
+            self.name, _PATH + "create", body, price, seconds=15, terms=body.decode(), patience=150
+        )  # its gateway waits 120 s
 
     def lifetime_of(self, create: Call) -> int:
         return int(json.loads(create.body)["timeout"])

@@ -114,8 +114,8 @@ class Execbox(Provider):
 
 
 def is_encoding_failure(text: str) -> bool:
-    """Judge0 fails a submission, or its whole batch, whose output is not UTF-8."""
-    return bool(re.search("utf-?8|base64_encoded", text, re.IGNORECASE))
+    """Judge0 fails a submission, or its whole batch, whose output is not UTF-8. An error page is not that."""
+    return "<" not in text and bool(re.search("utf-?8|base64_encoded", text, re.IGNORECASE))
 
 
 NOT_TEXT = RemoteError("OutputError", "The program printed bytes that are not UTF-8, which execbox cannot return.")

@@ -29,7 +29,7 @@ os.pwrite(os.open('cargo',os.O_WRONLY|os.O_CREAT),base64.b85decode(''.join(sys.a
 if ASK:
  s=socket.socket(socket.AF_UNIX)
  if s.connect_ex('socket'):
-  if not START:print({absent!r});sys.exit()
+  if not START:open('closed','w').write(ASK.split()[1]);print({absent!r});sys.exit()
   import subprocess as p
   if os.path.exists('socket'):os.remove('socket')
   l=socket.socket(socket.AF_UNIX);l.bind('socket');l.listen(16)

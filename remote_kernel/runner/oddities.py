@@ -227,7 +227,7 @@ _REDUCERS = {
     "generator": _generator,
     "Match": _match,
     "Row": lambda row, dump: (_row, (row.keys(), tuple(row))),
-    "Struct": _by_call("format"),
+    "Struct": lambda value, dump: (_call_method, (imports.load("struct"), "Struct", value.format)),
     "memoryview": _memory,
     "_lru_cache_wrapper": _cache,
     "property": _by_call("fget", "fset", "fdel", "__doc__"),

@@ -104,7 +104,7 @@ def _reduce_object(value: Any, kind: Any, dump: Dump, users_own: bool) -> Any:
             return _cell, ()
     if kind is types.MethodType:
         return _method, (value.__func__, value.__self__)
-    if hasattr(kind, "is_Atom") and "sympy" in sys.modules and getattr(value, "_args", ()):
+    if hasattr(kind, "is_Atom") and "sympy" in sys.modules and len(getattr(value, "_args", "")):
         from .oddities import reduce_expression
 
         return reduce_expression(value)

@@ -26,6 +26,9 @@ class Resident(Supervisor):
         self.callers: list[tuple[socket.socket, str, float, int]] = []
         self.sequence = 0  # of the run in hand
         self.closed_to = 0  # a run up to this number that arrives late is refused
+        if os.path.exists("closed"):  # the client has been told that those did not run
+            with open("closed") as file:
+                self.closed_to = int(file.read() or 0)
         self.expires = time.monotonic() + 60
 
     def serve(self) -> None:

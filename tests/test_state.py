@@ -203,6 +203,14 @@ CARRIED = {
         ],
         "0xff",
     ),
+    "formatter in a variable": (
+        [
+            "f = get_ipython().display_formatter.formatters['text/plain']",
+            "f.for_type(int, lambda n, p, _: p.text('n'));",
+            "1",
+        ],
+        "n",
+    ),
     "deletion by except": (["e = 1", "try: 1 / 0\nexcept ZeroDivisionError as e: pass", "'e' in dir()"], "False"),
     "own module's classes and defaults": (
         [

@@ -28,7 +28,7 @@ _ON_MENTION = {
     "setorder": "set|frozenset|keys|items",
 }
 _FOR_STATE = {"files", "classes", "oddities", "setorder", "settings", "salvage", "own_modules"}
-EVERYTHING = CORE | STATE | CODEC | _FOR_STATE | {"display", "magics", "plots", "arrays", "packages"}
+EVERYTHING = CORE | STATE | CODEC | _FOR_STATE | {"display", "magics", "plots", "arrays", "frames", "packages"}
 
 
 def modules_for(reach: Reach, markers: set[str] | None, moves_values: bool) -> frozenset[str]:
@@ -41,17 +41,17 @@ def modules_for(reach: Reach, markers: set[str] | None, moves_values: bool) -> f
     else:
         needed |= _FOR_STATE | {"display"}
         if reach.is_dynamic or {name for name in reach.modules - sys.stdlib_module_names if name[0] != "_"}:
-            needed |= {"plots", "arrays"}  # any library may draw, or make arrays
+            needed |= {"plots", "arrays", "frames"}  # any library may draw, or make arrays
         if reach.is_dynamic or "get_ipython" in reach.words:
             needed |= {"magics"}
-    needed = needed - _FOR_STATE - {"arrays"} if markers is None else needed | STATE | (markers & EVERYTHING)
+    needed = needed - _FOR_STATE - {"arrays", "frames"} if markers is None else needed | STATE | (markers & EVERYTHING)
     return CORE | needed | {"oneshot"}
 
 
 @cache
 def stripped(module: str) -> str:
     source = files("remote_kernel.runner").joinpath(f"{module}.py").read_text(encoding="utf-8")
-    return minify(source, is_public=module == "display")
+    return minify(source, module)
 
 
 @cache

@@ -77,9 +77,30 @@ def _shorten_locals(function: ast.FunctionDef, reserved: set[str], is_public: bo
             node.id = short.get(node.id, node.id)
 
 
-def minify(source: str, is_public: bool = False) -> str:
-    """In a module that `is_public`, users' code may pass any argument by name."""
+def _shorten_private_names(tree: ast.Module, prefix: str) -> None:
+    """Those that the module defines with one leading underscore, which no other module uses."""
+    methods = [item for node in tree.body if isinstance(node, ast.ClassDef) for item in node.body]
+    targets = [part for node in tree.body if isinstance(node, ast.Assign) for part in node.targets]
+    defined = [getattr(node, "name", None) or getattr(node, "id", "") for node in (*tree.body, *targets, *methods)]
+    private = dict.fromkeys(name for name in defined if re.fullmatch(r"_[^_]\w*[^_]", name))
+    short = dict(zip(private, (prefix + letter for letter in string.ascii_letters), strict=False))
+    method_names = {getattr(method, "name", "") for method in methods}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = short.get(node.id, node.id)
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+            node.name = short.get(node.name, node.name)
+        elif isinstance(node, ast.Attribute) and node.attr in method_names:
+            node.attr = short.get(node.attr, node.attr)
+        elif isinstance(node, ast.Global):
+            node.names = [short.get(name, name) for name in node.names]
+
+
+def minify(source: str, module: str) -> str:
     tree = _Strip().visit(ast.parse(source))
+    # The resident subclasses the supervisor, so their private methods must stay apart.
+    _shorten_private_names(tree, "_r" if module == "resident" else "_")
+    is_public = module == "display"  # users' code may pass any argument by name
     reserved = set(dir(builtins))
     for node in tree.body:
         parts = [node] if isinstance(node, ast.FunctionDef | ast.ClassDef) else ast.walk(node)

@@ -10,7 +10,7 @@ from .formatting import METHODS, formatter, plain, to_wire
 
 __all__ = (  # noqa: F822
     "display update_display clear_output publish_display_data DisplayHandle DisplayObject HTML Markdown "
-    "Latex Math SVG JSON Javascript Pretty Code Image IFrame YouTubeVideo Audio Video"
+    "Latex Math SVG JSON Javascript Pretty Code Image IFrame YouTubeVideo Audio Video ProgressBar FileLink"
 ).split()
 
 
@@ -50,6 +50,26 @@ def print_figure(figure: Any, fmt: str = "png", **options: Any) -> Any:
     from .plots import draw
 
     return draw(figure, fmt, **options)
+
+
+def shrunk(picture: bytes) -> bytes:
+    import io
+
+    try:
+        from PIL import Image
+
+        original = Image.open(io.BytesIO(picture))
+        scale = 1.0
+        while len(picture) > channel.image_bytes:
+            scale *= 0.9 * (channel.image_bytes / len(picture)) ** 0.5
+            size = (max(1, int(original.width * scale)), max(1, int(original.height * scale)))
+            smaller = io.BytesIO()
+            original.resize(size).save(smaller, original.format)
+            picture = smaller.getvalue()
+    except Exception:  # no Pillow, or no picture: the supervisor cuts it, with a notice
+        return picture
+    channel.notice(f"A picture was shrunk to {size[0]}x{size[1]} to fit the provider's reply.")
+    return picture
 
 
 def clear_output(wait: bool = False) -> None:
@@ -169,6 +189,47 @@ class IFrame:
 class YouTubeVideo(IFrame):
     def __init__(self, id: str, *size: Any, **options: Any) -> None:
         self.src = f"https://www.youtube.com/watch?v={id}"
+
+
+class ProgressBar:
+    def __init__(self, total: int) -> None:
+        self.total, self.done, self.handle = total, 0, DisplayHandle()
+
+    def __repr__(self) -> str:
+        return f"[{'=' * (60 * self.done // self.total):60}] {self.done}/{self.total}"
+
+    def _repr_html_(self) -> str:
+        return f'<progress style="width: 60ex" max="{self.total}" value="{self.done}"></progress>'
+
+    def display(self) -> None:
+        self.handle.display(self)
+
+    def update(self) -> None:
+        self.handle.update(self)
+
+    @property
+    def progress(self) -> int:
+        return self.done
+
+    @progress.setter
+    def progress(self, done: int) -> None:
+        self.done = done
+        self.update()
+
+    def __iter__(self) -> Any:
+        self.display()
+        for done in range(self.total):
+            self.progress = done
+            yield done
+        self.progress = self.total
+
+
+class FileLink:
+    def __init__(self, path: str, **options: Any) -> None:
+        self.path = path
+
+    def __repr__(self) -> str:
+        return f"{self.path} is in the sandbox: %sandbox download {self.path}"
 
 
 class Audio:

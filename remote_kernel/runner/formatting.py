@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import binascii
+import sys
 from typing import Any
 
 from .channel import channel
@@ -40,6 +41,9 @@ class TypeFormatter:
         self.type_printers: dict[type, Any] = {}
         self.deferred_printers: dict[tuple[str, str], Any] = {}
 
+    def __reduce__(self) -> Any:
+        return _formatter_for, (self.mime,)
+
     def for_type(self, kind: type, function: Any = None) -> Any:
         previous = self.type_printers.get(kind)
         self.type_printers[kind] = function or previous
@@ -61,6 +65,10 @@ class TypeFormatter:
             return printer(value)
         method = _method(value, f"_repr_{METHODS[self.mime]}_")
         return method() if method else None
+
+
+def _formatter_for(mime: str) -> TypeFormatter:
+    return formatter.formatters[mime]
 
 
 class DisplayFormatter:
@@ -111,7 +119,11 @@ def to_wire(data: dict[str, Any]) -> dict[str, Any]:
     for mime, value in data.items():
         if mime in ("image/png", "image/jpeg", "image/gif", "image/webp"):
             picture = binascii.a2b_base64(value) if isinstance(value, str) else bytes(value)
-            result[mime] = _shrunk(picture) if len(picture) > channel.image_bytes else picture
+            if len(picture) > channel.image_bytes and "display" in sys.modules[__package__].sources:
+                from .display import shrunk
+
+                picture = shrunk(picture)
+            result[mime] = picture
         elif isinstance(value, str):
             result[mime] = str.__str__(value)
             if mime == "text/plain" and len(value) > channel.image_bytes:
@@ -120,26 +132,6 @@ def to_wire(data: dict[str, Any]) -> dict[str, Any]:
         else:
             result[mime] = plain(value)
     return result
-
-
-def _shrunk(picture: bytes) -> bytes:
-    import io
-
-    try:
-        from PIL import Image
-
-        original = Image.open(io.BytesIO(picture))
-        scale = 1.0
-        while len(picture) > channel.image_bytes:
-            scale *= 0.9 * (channel.image_bytes / len(picture)) ** 0.5
-            size = (max(1, int(original.width * scale)), max(1, int(original.height * scale)))
-            smaller = io.BytesIO()
-            original.resize(size).save(smaller, original.format)
-            picture = smaller.getvalue()
-    except Exception:  # no Pillow, or no picture: the supervisor cuts it, with a notice
-        return picture
-    channel.notice(f"A picture was shrunk to {size[0]}x{size[1]} to fit the provider's reply.")
-    return picture
 
 
 def _figure(kind: str) -> Any:

@@ -42,6 +42,10 @@ def _package(kind: type) -> str:
     return (kind.__module__ or "builtins").partition(".")[0]
 
 
+def _extends_library(kind: type) -> bool:
+    return any(_package(parent) in ("numpy", "pandas", "matplotlib") for parent in kind.__mro__)
+
+
 def _owner(value: Any) -> tuple[str, str] | None:
     """Where its type's module keeps `value`: `os.environ`, `rcParams`, the generator behind `random`."""
     name = type(value).__module__
@@ -108,7 +112,7 @@ def _reduce_object(value: Any, kind: Any, dump: Dump, users_own: bool) -> Any:
         from .oddities import reduce_expression
 
         return reduce_expression(value)
-    if _package(kind) in ("numpy", "pandas", "matplotlib") or (users_own and "numpy" in sys.modules):
+    if _extends_library(kind):
         from . import arrays
 
         reduction = arrays.reduce(value, dump)

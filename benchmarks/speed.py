@@ -256,6 +256,20 @@ class Bench:
                 max(slower, larger) <= 10,
             )
 
+    def interrupt(self):
+        for provider in ("sandboxd", "blockrun"):
+            with self.kernel(0.1, provider) as kernel:
+                kernel.run("import time")
+                run = kernel.send("time.sleep(5)")
+                time.sleep(1)
+                seconds = timed(lambda k=kernel, run=run: (k.manager.interrupt_kernel(), k.wait(run)))
+            row(
+                f"An interrupt on {provider}, 100 ms",
+                f"{seconds:.2f} s",
+                "1 s",
+                seconds < 1 and "Interrupt" in run.error,
+            )
+
     def front_ends(self):
         print(
             "\n| ms, 100 ms round trip | kernel | magic | API | command line, 30 cells, with its start "
@@ -292,7 +306,8 @@ def succeed(runs):
 
 
 PARTS = (
-    "run_all one_cell notebook_traffic ignored_variable fan_out start long_session long_ledger growth front_ends"
+    "run_all one_cell notebook_traffic ignored_variable fan_out start long_session long_ledger growth "
+    "interrupt front_ends"
 ).split()
 
 if __name__ == "__main__":

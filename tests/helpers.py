@@ -1,13 +1,21 @@
 import base64
 import json
+import os
+import shutil
 import subprocess
 import sys
 import time
+
+import pytest
 
 from remote_kernel.practice.service import Reply
 from remote_kernel.runner import wire
 
 PROVIDERS = ("sandboxd", "execbox", "payweave", "clervo", "blockrun")
+
+
+_has_old_python = shutil.which("python3.8") and not subprocess.run(["python3.8", "-V"], capture_output=True).returncode
+old_python = pytest.mark.skipif(not (_has_old_python or os.environ.get("CI")), reason="needs python3.8")
 
 
 def paid(practice):

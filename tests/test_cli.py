@@ -88,6 +88,12 @@ def test_bad_files_name_the_cause_before_paying(practice, name, content, argumen
     assert done.returncode == 1 and cause in done.stderr and "Traceback" not in done.stderr and not practice.log
 
 
+def test_install_is_for_the_user_and_prints_where(home):
+    folder = Path(os.environ["JUPYTER_DATA_DIR"], "kernels", "sandbox")
+    assert str(folder) in cli("install").stdout and (folder / "logo-64x64.png").exists()
+    assert json.loads((folder / "kernel.json").read_text())["argv"][:2] == [sys.executable, "-P"]
+
+
 def test_a_script_has_a_name_and_an_exit_code(practice):
     Path("s.py").write_text("import sys; print(__file__); sys.exit(3)")
     done = cli("run", "s.py")

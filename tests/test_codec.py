@@ -4,7 +4,6 @@ import collections
 import datetime
 import decimal
 import json
-import shutil
 import subprocess
 import sys
 import zlib
@@ -14,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import paid
+from helpers import old_python, paid
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -61,7 +60,7 @@ def test_plain_values_keep_their_type_and_value(value):
     assert repr(round_trip(value)) == repr(value)
 
 
-@pytest.mark.skipif(not shutil.which("python3.8"), reason="needs python3.8")
+@old_python
 def test_plain_values_through_python_3_8():
     echo = "import sys; from runner import codec\nfor line in sys.stdin: print(codec.dumps(codec.loads(bytes.fromhex(line), 'x'), 'x').hex(), flush=True)"
     with subprocess.Popen(

@@ -246,6 +246,16 @@ def test_a_gpu_whose_start_was_interrupted_is_not_bought_twice(kernel, practice)
     assert not ours.run(command, []).prompts and ours.run("1").text == "1" and len(practice.blockrun.created) == 1
 
 
+def test_a_gpu_costs_no_more_than_was_approved(kernel, practice):
+    def raise_the_price(service, request):
+        service.markup = 1.5
+        return service.post(request)
+
+    practice.misbehave("blockrun", raise_the_price)
+    assert "that you approved" in kernel("blockrun").run("%sandbox use blockrun --gpu T4 --lifetime 5m", ["y"]).error
+    assert not charged(practice)
+
+
 def test_a_provider_that_went_down_can_be_left(box, practice):
     value(box, "x = 1")
     practice.misbehave("blockrun", "hang up after running")

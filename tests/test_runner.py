@@ -2,21 +2,15 @@
 
 import os
 import re
-import shutil
 import subprocess
 
 import pytest
-from helpers import value
+from helpers import old_python, value
 
 from remote_kernel import cells
 from remote_kernel.executors import bundle
 from remote_kernel.practice.machine import bubblewrap_works
 from remote_kernel.runner import magics
-
-has_old_python = (
-    bool(shutil.which("python3.8")) and subprocess.run(["python3.8", "-V"], capture_output=True).returncode == 0
-)
-old_python = pytest.mark.skipif(not has_old_python and not os.environ.get("CI"), reason="needs python3.8")
 
 
 @old_python

@@ -15,9 +15,10 @@ from .fanout import FanOut
 from .frontends.consoles import ambient_console
 from .import_guard import guarded
 from .jobs import Job, check_env
+from .payment.signer import accounts
 from .providers.base import canonical
 from .results import Result
-from .session import Session, warm_up
+from .session import Session
 from .transfer import Files
 from .units import as_decimal, parse_seconds
 from .waiting import in_background
@@ -36,7 +37,7 @@ class Sandbox:
             self._session = Session(practice, notebook=os.environ.get("JPY_SESSION_NAME") or (sys.argv or [""])[0])
         self._session.provider = chosen or self._session.provider
         self._files = Files(self._session)
-        self._close = weakref.finalize(self, _close, self._session, in_background(warm_up))
+        self._close = weakref.finalize(self, _close, self._session, in_background(accounts))
         self.last_results: list[Result] = []
         """Those of the latest `run_many` or `map`, even if it was interrupted."""
 

@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from .errors import UsageError, expect
+from .syntax import parse, parsing
 
 # The runner's `magics` module implements these.
 LINE_MAGICS = (
@@ -69,24 +70,18 @@ def transformer() -> Any:
     return TransformerManager()
 
 
-def _parse(source: str) -> ast.Module | None:
-    try:
-        return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
-
-
 def to_python(text: str) -> str:
     """Raises UsageError, so before paying, for a magic that the sandbox does not have."""
-    if re.fullmatch(r"\s*(pip +(install|list|show|freeze)|(ls|cd|cat) +[\w./~])[^\n=(]*\s*", text) and not _parse(text):
+    if re.fullmatch(r"\s*(pip +(install|list|show|freeze)|(ls|cd|cat) +[\w./~])[^\n=(]*\s*", text) and not parse(text):
         text = "%" + text.strip()  # IPython's automagic
-    if "%" not in text and "!" not in text.replace("!=", "") and "?" not in text and _parse(text):
+    if "%" not in text and "!" not in text.replace("!=", "") and "?" not in text and parse(text):
         return text
     try:
-        source: str = transformer().transform_cell(text)
+        with parsing:
+            source: str = transformer().transform_cell(text)
     except SyntaxError:  # the sandbox reports it, with the line
         return text
-    tree = _parse(source) if "get_ipython()" in source else None
+    tree = parse(source) if "get_ipython()" in source else None
     for node in ast.walk(tree) if tree else ():
         method = getattr(getattr(node, "func", None), "attr", "")
         if isinstance(node, ast.Call) and method in ("run_line_magic", "run_cell_magic"):
@@ -110,7 +105,7 @@ def _check_magic(name: Any, is_cell: bool) -> None:
 
 
 def ends_in_semicolon(source: str) -> bool:
-    tree = _parse(source) if ";" in source else None
+    tree = parse(source) if ";" in source else None
     if not tree or not tree.body:
         return source.rstrip().endswith(";")
     last = tree.body[-1]

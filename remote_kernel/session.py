@@ -14,7 +14,6 @@ from . import settings as config
 from .cells import MAX_SOURCE_CHARACTERS, Cell, Options
 from .console import Console
 from .errors import Interrupted, ProviderDownError, SandboxError, TooLargeError, UsageError
-from .executors import bundle
 from .executors.base import Executor
 from .executors.oneshot import OneShot
 from .executors.relay import SandboxGone
@@ -26,7 +25,6 @@ from .outputs.translate import Translator
 from .payment.account import Account
 from .payment.call import Response
 from .payment.purse import Purse
-from .payment.signer import accounts
 from .providers.base import canonical
 from .providers.blockrun import BlockRun
 from .results import Result
@@ -260,10 +258,3 @@ def _move_state(old: Executor, new: Executor, purse: Purse) -> str:
     old.reset(purse)
     variables = sum(not is_result(name) for name in moved.variables)
     return f"Moved {counted(variables, 'variable')} and {counted(len(moved.files), 'file')} from {old.provider.name}."
-
-
-def warm_up() -> None:
-    """Load what the first cell will need. Meant for a background thread."""
-    accounts()
-    for module in sorted(bundle.EVERYTHING):
-        bundle.stripped(module)

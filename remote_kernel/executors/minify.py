@@ -6,6 +6,8 @@ import re
 import string
 from typing import Any
 
+from ..syntax import parsing
+
 _SHORT_NAMES = [*string.ascii_lowercase, *(f"{letter}_" for letter in string.ascii_lowercase)]
 _STRING = r"""'''.*?'''|\"\"\".*?\"\"\"|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _SPACE = re.compile(rf"({_STRING}|^ +|(?<=\w) (?=[\w'\"]))| ", re.MULTILINE)
@@ -97,7 +99,8 @@ def _shorten_private_names(tree: ast.Module, prefix: str) -> None:
 
 
 def minify(source: str, module: str) -> str:
-    tree = _Strip().visit(ast.parse(source))
+    with parsing:
+        tree = _Strip().visit(ast.parse(source))
     # The resident subclasses the supervisor, so their private methods must stay apart.
     _shorten_private_names(tree, "_r" if module == "resident" else "_")
     is_public = module == "display"  # users' code may pass any argument by name

@@ -13,8 +13,9 @@ from ..console import Output
 from ..errors import SandboxError, UsageError
 from ..outputs.collector import Collector
 from ..outputs.translate import error_output
+from ..payment.signer import accounts
 from ..providers.base import canonical
-from ..session import Session, warm_up
+from ..session import Session
 from ..storage import write_file
 from ..units import counted, dollars
 from .consoles import TerminalConsole, own_line
@@ -124,7 +125,7 @@ def run(
     language = lang or LANGUAGES.get(path.suffix.lower(), "" if path.suffix else "python")
     if not is_notebook and not language:
         raise UsageError(f"{path.suffix} is not a language that is known by its ending. Name it with --lang.")
-    waiting.in_background(warm_up)
+    waiting.in_background(accounts)
     document = _load_notebook(path, bool(output)) if is_notebook else None
     cells = (
         [cell for cell in document["cells"] if cell["cell_type"] == "code" and cell["source"].strip()]

@@ -51,7 +51,7 @@ class SandboxKernel(Kernel):
         super().__init__(**options)
         self._execute_sleep = 0  # it is for flushing a local stdout
         self._folder = Path.cwd()
-        self._preload = Preload()
+        self._preload = Preload(packs_runner=True)
         self._notebook: Notebook | None = None
         self._queue: dict[str, dict[str, Any]] = {}  # execute requests that have arrived and not yet started
         self._last_arrival = 0.0
@@ -213,9 +213,10 @@ class SandboxKernel(Kernel):
         return {"status": "ok", "found": bool(text), "data": {"text/plain": text} if text else {}, "metadata": {}}
 
     async def do_is_complete(self, code: str) -> dict[str, Any]:
-        from IPython.core.inputtransformer2 import TransformerManager
+        self._preload.join()
+        from ..cells import transformer
 
-        status, indent = TransformerManager().check_complete(code)
+        status, indent = transformer().check_complete(code)
         return {"status": status} | ({"indent": " " * (indent or 0)} if status == "incomplete" else {})
 
     async def do_history(

@@ -10,7 +10,9 @@ from .. import waiting
 
 
 class Preload:
-    def __init__(self) -> None:
+    def __init__(self, packs_runner: bool = False) -> None:
+        """Packing parses source, which is unsafe beside a thread that runs a user's code (see `syntax`)."""
+        self._packs_runner = packs_runner
         self._imported: Future[None] | None = None
 
     def start(self, delay: float = 0.05) -> None:
@@ -23,9 +25,12 @@ class Preload:
             time.sleep(delay)
             try:
                 import_module("remote_kernel.frontends.notebook")
+                bundle = import_module("remote_kernel.executors.bundle")
+                for module in bundle.EVERYTHING | {"oneshot", "resident"} if self._packs_runner else ():
+                    bundle.stripped(module)
             finally:
                 imported.set_result(None)
-            import_module("remote_kernel.session").warm_up()
+            import_module("remote_kernel.payment.signer").accounts()
 
         waiting.in_background(load)
 

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+from ..syntax import parse
 from .snapshot import Snapshot
 
 # Ways of reaching a variable without naming it
@@ -37,9 +38,8 @@ class Mentions:
 
 @lru_cache(256)
 def mentions(source: str) -> Mentions:
-    try:
-        statements = ast.parse(source).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):  # the sandbox's Python may still take it
+    tree = parse(source)
+    if not tree:
         everything = frozenset(_WORD.findall(source))
         return Mentions(everything | {"exec"}, everything, frozenset(), ())
     words: set[str] = set()
@@ -47,7 +47,7 @@ def mentions(source: str) -> Mentions:
     bound: set[str] = set()
     imports: set[str] = set()
     strings: list[str] = []
-    for statement in statements:
+    for statement in tree.body:
         used: set[str] = set()
         for node in ast.walk(statement):
             if type(node) in _SYNTAX:

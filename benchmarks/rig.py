@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import zmq
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import KernelManager
 
@@ -80,6 +81,7 @@ class Kernel:
         started = time.perf_counter()
         self.manager.start_kernel(**self._launch)
         self.client = self.manager.client()
+        self.client.context.setsockopt(zmq.RECONNECT_IVL, 2)  # the default rounds a start up by 100 to 200 ms
         self.client.start_channels(hb=False)
         self.client.kernel_info(reply=True, timeout=60)
         self.start_seconds = time.perf_counter() - started
@@ -111,8 +113,6 @@ class Kernel:
         return run
 
     def wait(self, run, answers=(), timeout=240):
-        import zmq
-
         answers, poller = list(answers), zmq.Poller()
         channels = {
             channel.socket: channel

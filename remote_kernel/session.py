@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 
 from . import providers, waiting
 from . import settings as config
@@ -33,8 +32,8 @@ from .units import as_decimal, counted, dollars, duration, size
 
 
 class Session:
-    def __init__(self, practice: bool | None = None, notebook: str = "", home: Path | None = None) -> None:
-        self.account = Account(config.load(home, practice), notebook)
+    def __init__(self, practice: bool | None = None, notebook: str = "") -> None:
+        self.account = Account(config.load(practice=practice), notebook)
         self.provider = providers.find(self.account.settings.provider)
         self.translator = Translator()
         self.last_number = 0

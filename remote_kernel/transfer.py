@@ -97,8 +97,8 @@ class Files:
                     )
                 yield path, path.relative_to(base).as_posix()
 
-    def upload(self, patterns: Iterable[str], console: Console, provider: str | None = None) -> str:
-        executor = self.session.executor(provider)
+    def upload(self, patterns: Iterable[str], console: Console) -> str:
+        executor = self.session.executor()
         files: dict[str, Path] = {}
         with self.session.spending(executor, console, receipt=False) as purse:
             for pattern in patterns:
@@ -199,10 +199,8 @@ class Files:
 
     # Downloads
 
-    def download(
-        self, patterns: Iterable[str], console: Console, force: bool = False, provider: str | None = None
-    ) -> str:
-        executor = self.session.executor(provider)
+    def download(self, patterns: Iterable[str], console: Console, force: bool = False) -> str:
+        executor = self.session.executor()
         if force and self.guarded:
             raise RefusedError("--force is refused here, where a notebook may replace no file. Move the old file away.")
         with self.session.spending(executor, console, receipt=False) as purse:

@@ -36,7 +36,6 @@ class Provider(ABC):
     python: str
     packages: str
     network: bool | None  # None: not known
-    evidence: str
     closed = False
     languages: Mapping[str, Any]
 

@@ -54,7 +54,6 @@ class BlockRun(Provider):
     name = "blockrun"
     price = 2_000
     python, packages, network = "3.11", "any, with pip", True
-    evidence = "its documentation, and its users' records"
     languages = dict.fromkeys(("python", "bash", "sh"))
     default_seconds, max_seconds = 53, 53  # of one `exec`; a resident interpreter outlasts it
     memory = 1_024_000_000

@@ -61,7 +61,6 @@ class Clervo(Provider):
     name = "clervo"
     price = 10_000
     python, packages, network = "3.12", "none", False
-    evidence = "its server's source"
     closed = True
     languages = {"python": ("python3", "main.py"), "javascript": ("node", "main.js"), "sh": ("sh", "main.sh")}
     default_seconds, max_seconds, grace, margin = 6.5, 48.0, 1.2, 0.8  # its payment window is 60 s

@@ -43,7 +43,6 @@ class Execbox(Provider):
     name = "execbox"
     price = 1_500
     python, packages, network = "3.8", "none", False
-    evidence = "its catalogue card, and stock Judge0's source"
     # Stock ids: the first choice among those that `/languages` lists, and the answer if it lists none.
     languages = {
         "python": 71,

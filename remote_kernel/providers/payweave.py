@@ -54,7 +54,6 @@ class PayWeave(Provider):
     name = "payweave"
     price = 10_000
     python, packages, network = "3.11", "numpy, pandas, matplotlib", None
-    evidence = "its catalogue card, and the source of its likely back end"
     languages = dict.fromkeys(("python", "javascript", "typescript"))
     default_seconds, max_seconds = 40, 53
     request_bytes = reply_bytes = 3_000_000

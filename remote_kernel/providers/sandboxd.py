@@ -29,7 +29,6 @@ class Sandboxd(Provider):
     name = "sandboxd"
     price = 2_000
     python, packages, network = "unknown", "unknown", None
-    evidence = "its catalogue card alone"
     languages = {"python": "main.py", "bash": "main.sh", "sh": "main.sh"}
     default_seconds, max_seconds = 90, 113
     memory = 1_000_000_000  # not published

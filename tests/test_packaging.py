@@ -20,7 +20,7 @@ def test_the_demo_works_from_a_wheel_and_from_a_git_url(home, tmp_path):
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     scripts = tmp_path / "venv" / "bin"
     run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)
-    for source in (next(tmp_path.glob("*.whl")).as_uri(), f"git+{ROOT.as_uri()}"):
+    for source in (next(tmp_path.glob("*.whl")).as_uri(), ROOT.as_uri().replace("file://", "git+file://localhost")):
         run(scripts / "pip", "install", f"sandbox-kernel[practice] @ {source}")
         assert "sandbox-practice" in run(scripts / "jupyter-kernelspec", "list")
         assert "Hello from a sandbox" in run(scripts / "sandbox-kernel", "demo")

@@ -239,5 +239,10 @@ def test_a_failure_of_our_own_still_gets_a_reply(kernel, home):
     assert ours.run("1").text == "1"
 
 
+def test_a_failed_cell_too_ends_with_its_receipt(kernel):
+    *_, error, receipt = kernel().run("1 / 0").collector.outputs
+    assert error["ename"] == "ZeroDivisionError" and "$0.002" in receipt["data"]["text/plain"]
+
+
 def test_receipts_can_be_turned_off(kernel):
     assert len(kernel(SANDBOX_KERNEL_RECEIPTS="off").run("1").collector.outputs) == 1

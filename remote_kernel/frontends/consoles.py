@@ -54,6 +54,7 @@ class NotebookConsole(_Asking):
         self._publish, self._is_alone = publish, owns_cell
         self._progress_id = ""
         self._progress_is_last = False
+        self._receipt = ""  # held back, so that it follows the cell's error
 
     def progress(self, text: str) -> None:
         self._rewrite(own_line("progress", text))
@@ -74,6 +75,18 @@ class NotebookConsole(_Asking):
         self._publish(output)
 
     def say(self, kind: str, text: str, html: str = "") -> None:
+        self._show_receipt()
+        if kind == "receipt":
+            self._receipt = text
+        else:
+            self._show_line(kind, text, html)
+
+    def _show_receipt(self) -> None:
+        text, self._receipt = self._receipt, ""
+        if text:
+            self._show_line("receipt", text)
+
+    def _show_line(self, kind: str, text: str, html: str = "") -> None:
         if self._progress_id and self._progress_is_last and not self._is_alone:
             self._rewrite(own_line(kind, text, html))
             self._progress_id = ""
@@ -81,6 +94,7 @@ class NotebookConsole(_Asking):
             self.output(own_line(kind, text, html))
 
     def finish(self) -> None:
+        self._show_receipt()
         if self._progress_id and self._is_alone:
             self._publish({"output_type": "clear_output", "wait": False})
         elif self._progress_id:

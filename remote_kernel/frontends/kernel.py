@@ -9,12 +9,13 @@ from collections import deque
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ipykernel import kernel_protocol_version
 from ipykernel.kernelapp import IPKernelApp, kernel_flags
 from ipykernel.kernelbase import Kernel
 from traitlets import Bool, Type
 
 from .. import __version__, waiting
-from ..console import Output
+from ..console import Console, Output
 from ..errors import Interrupted, SandboxError, UsageError
 from .preload import Preload, notebook_name
 
@@ -53,6 +54,7 @@ class SandboxKernel(Kernel):
         self._folder = Path.cwd()
         self._preload = Preload(packs_runner=True)
         self._notebook: Notebook | None = None
+        self._console: Console | None = None  # of the cell in hand
         self._queue: dict[str, dict[str, Any]] = {}  # execute requests that have arrived and not yet started
         self._last_arrival = 0.0
         self._queue_lock = threading.Lock()
@@ -61,7 +63,12 @@ class SandboxKernel(Kernel):
 
     @property
     def kernel_info(self) -> dict[str, Any]:
-        return super().kernel_info | {"supported_features": [], "help_links": []}
+        """Not the base class's, which imports a debugger in order to advertise it."""
+        described = {
+            name: getattr(self, name)
+            for name in ("implementation", "implementation_version", "language_info", "banner")
+        }
+        return described | {"protocol_version": kernel_protocol_version, "supported_features": [], "help_links": []}
 
     async def kernel_info_request(self, stream: Any, ident: Any, parent: Any) -> None:
         await super().kernel_info_request(stream, ident, parent)
@@ -145,6 +152,9 @@ class SandboxKernel(Kernel):
                 self._run(code, allow_stdin, cell_meta or {})
         except BaseException as error:  # without a reply, a front end waits for ever
             reply = {"status": "error", **self._report(error)}
+        if self._console:
+            self._console.finish()
+            self._console = None
         return reply | {"execution_count": self.execution_count}
 
     def _run(self, code: str, allow_stdin: bool, metadata: dict[str, Any]) -> None:
@@ -163,11 +173,8 @@ class SandboxKernel(Kernel):
                 )
             self._notebook = Notebook(session, self._folder)
         self._allow_stdin = allow_stdin
-        console = NotebookConsole(self._publish, self._read if allow_stdin else None)
-        try:
-            self._notebook.execute(code, self.execution_count, console, self._queued_cells)
-        finally:
-            console.finish()
+        self._console = NotebookConsole(self._publish, self._read if allow_stdin else None)
+        self._notebook.execute(code, self.execution_count, self._console, self._queued_cells)
 
     def _read(self, prompt: str, secret: bool) -> str:
         return self.getpass(prompt) if secret else self.raw_input(prompt)
@@ -190,7 +197,7 @@ class SandboxKernel(Kernel):
                 f"sandbox-kernel itself failed ({error!r}). Please report it; `%sandbox spend` shows what was paid."
             )
         output = error_output(error if error.args else Interrupted("Interrupted while nothing was being paid for."))
-        self._publish(output)
+        (self._console.output if self._console else self._publish)(output)
         return {key: output[key] for key in ("ename", "evalue", "traceback")}
 
     def _editing(self) -> tuple[Any, "Session | None"]:

@@ -1,10 +1,12 @@
 """Runs each command that arrives on stdin, side by side, and answers on stdout. One JSON line each."""
 
+import ctypes
 import json
 import subprocess
 import sys
 import threading
 
+PR_SET_CHILD_SUBREAPER = 36
 _printing = threading.Lock()
 
 
@@ -26,5 +28,7 @@ def execute(identity: str, command: list[str], timeout: int) -> None:
 
 
 if __name__ == "__main__":
+    if sys.platform == "linux":  # so that without bubblewrap, too, detached processes are limited and ended
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     for line in sys.stdin:
         threading.Thread(target=execute, args=json.loads(line), daemon=True).start()

@@ -21,8 +21,9 @@ class SandboxGone(ProviderError):
     """The provider no longer has the sandbox, so the command did not run."""
 
 
-def folder(token: str) -> str:
-    return f"/tmp/resident-{token}"
+def folder(token: str, sandbox_id: str) -> str:
+    """Unisolated practice sandboxes share one /tmp, and a new one must not find the old one's resident."""
+    return f"/tmp/resident-{token}-{zlib.crc32(sandbox_id.encode()):x}"
 
 
 class Relay:
@@ -37,7 +38,7 @@ class Relay:
         return [at for at in offsets if self.stored.get(at) != zlib.crc32(cargo[at : at + CHUNK_BYTES])]
 
     def _call(self, offset: int, chunk: bytes, start: bool, question: str, seconds: float) -> Call:
-        program = envelope.relay_program(folder(self.token), offset, start, question)
+        program = envelope.relay_program(folder(self.token, self.sandbox_id), offset, start, question)
         return self.provider.execute(self.sandbox_id, program, base64.b85encode(chunk).decode(), seconds)
 
     def price(self, purse: Purse) -> int:

@@ -147,7 +147,7 @@ class Resident(Leased):
             "restart": restart,
             "wipe": self.wipes_folder,
             "lifetime": left + 60 if self.keeps_state else min(left, orders[0]["seconds"] + 120),
-            "evict": self.lease.predecessor and folder(self.lease.predecessor),
+            "evict": self.lease.predecessor and folder(self.lease.predecessor, self.lease.sandbox_id),
             "limits": self.limits(left - CLOSING_SECONDS, self.provider.reply_bytes - 200_000)
             | {"grace": 8, "memory": 10**15},
         }

@@ -43,7 +43,7 @@ class Resident(Supervisor):
             if self.sequence and not self.running and not self.request["keep"]:
                 self.kill()
         self.kill()
-        if self.sequence:
+        if self.sequence and not self.request["keep"]:  # a session's folder may be its next resident's by now
             wire.remove_tree(wire.work_folder(self.request["token"]))
         wire.remove_tree(os.getcwd())
 

@@ -9,9 +9,10 @@ demo: .venv/.practice
 test: .venv/.test
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
-# What `test` leaves out: a real EVM (needs Node), JupyterLab in Chromium, and installs from a wheel and git.
+# What `test` leaves out: a real EVM (needs Node), JupyterLab in Chromium, installs from a wheel and git,
+# and most of the model test's histories.
 test-extra: .venv/.dev tests/evm/node_modules
-	$(BIN)/pytest -q -n 2 -m 'chain or browser or packaging'
+	$(BIN)/pytest -q -n 2 -m 'chain or browser or packaging or model'
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

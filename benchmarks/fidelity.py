@@ -31,7 +31,8 @@ _VOLATILE = (
     (r"(/\S+/ipykernel_\d+/\d+\.py|<cell [^>]*>)", "CELL"),
     (r"/\S*/(site-packages|lib/python3\.\d+)/", "LIB/"),
     (r"(/tmp|/workspace)/sandbox-\w+|/\S*/stock-work", "WORK"),
-    (r"[\d.]+ (ns|μs|µs|ms|s)\b( ± [\d.]+ \S+)?", "TIME"),
+    (r"[\d.]+(e\+\d+)? (ns|μs|µs|ms|s)\b( ± [\d.]+(e\+\d+)? \S+)?", "TIME"),  # 999.7 ns is printed as 1e+03 ns
+    (r"The slowest run took .* times longer than the fastest\..*\n", ""),  # it depends on the machine's load
     (r"[\d,]+ loops? each", "LOOPS"),
     (r"\r+\n", "\n"),
 )

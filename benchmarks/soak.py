@@ -68,7 +68,9 @@ def soak(calls, seed):
             crashes = sum(payer.returncode != 0 for payer in payers)
             time.sleep(0.5)
             practice.chain.clock_offset = 700  # every open authorization has lapsed
-            spend = [sys.executable, "-c", "from remote_kernel.frontends.cli import main; main()", "spend", "--json"]
+            later = "import time; now = time.time; time.time = lambda: now() + 700"
+            spend = [sys.executable, "-c", f"{later}\nfrom remote_kernel.frontends.cli import main; main()"]
+            spend += ["spend", "--json"]
             ledger = json.loads(subprocess.run(spend, env=env, capture_output=True, check=True).stdout)
         finally:
             for payer in payers:

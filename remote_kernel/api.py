@@ -3,14 +3,16 @@
 import os
 import sys
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Self
 
 from . import providers, variables
 from .cells import Cell, Options
+from .console import Console
 from .fanout import FanOut
 from .frontends.consoles import ambient_console
 from .import_guard import guarded
@@ -34,7 +36,9 @@ class Sandbox:
     def __init__(self, provider: str | None = None, *, practice: bool | None = None) -> None:
         with guarded():
             chosen = providers.find(provider) if provider else None
-            self._session = Session(practice, notebook=os.environ.get("JPY_SESSION_NAME") or (sys.argv or [""])[0])
+            notebook = os.environ.get("JPY_SESSION_NAME") or (sys.argv or [""])[0]
+            named = repr(chosen.name) + ", " if chosen else ""
+            self._session = Session(practice, notebook, f"make it like this:\n      Sandbox({named}practice=True)")
         self._session.provider = chosen or self._session.provider
         self._files = Files(self._session)
         self._close = weakref.finalize(self, _close, self._session, in_background(accounts))
@@ -49,6 +53,12 @@ class Sandbox:
     def spent(self) -> Decimal:
         """Dollars that this session paid, or may have."""
         return as_decimal(self._session.account.session_total())
+
+    @contextmanager
+    def _command(self) -> Iterator[Console]:
+        with ambient_console() as console:
+            self._session.follow_settings(console)
+            yield console
 
     def run(
         self,
@@ -66,7 +76,7 @@ class Sandbox:
         raw: bool = False,
     ) -> Result:
         """Run one cell. The variables named in `outputs` come back in `Result.variables`."""
-        with ambient_console() as console:
+        with self._command() as console:
             options = _options(
                 outputs,
                 timeout,
@@ -82,7 +92,7 @@ class Sandbox:
 
     def run_many(self, jobs: Iterable[Job]) -> list[Result]:
         """Run different programs, isolated from one another. The results are in the same order."""
-        with ambient_console() as console:
+        with self._command() as console:
             fan_out = FanOut(self._session, console, None)
             self.last_results = fan_out.results
             fan_out.run_jobs(jobs)
@@ -102,7 +112,7 @@ class Sandbox:
         **lists: Iterable[Any],
     ) -> list[Result]:
         """Run `code` once for each item: `map("x * x", x=[1, 2, 3])`. It can read the session's variables."""
-        with ambient_console() as console:
+        with self._command() as console:
             fan_out = FanOut(self._session, console, None)
             self.last_results = fan_out.results
             cell = Cell(code, _options(outputs, timeout, env, stdin, fresh), 0, *variables.encode(inputs or {}))
@@ -111,22 +121,22 @@ class Sandbox:
 
     def upload(self, *paths: str | Path) -> None:
         """Send files, folders or globs to the sandbox's working directory."""
-        with ambient_console() as console:
+        with self._command() as console:
             self._files.upload(map(str, paths), console)
 
     def download(self, *paths: str | Path, force: bool = False) -> None:
         """Save files, folders or globs from the sandbox in the current directory."""
-        with ambient_console() as console:
+        with self._command() as console:
             self._files.download(map(str, paths), console, force)
 
     def use(self, provider: str, *, gpu: str = "", lifetime: float | str | None = None) -> None:
         """Change provider, taking the variables and files along."""
-        with ambient_console() as console:
+        with self._command() as console:
             self._session.use(provider, console, gpu, None if lifetime is None else parse_seconds(lifetime))
 
     def reset(self) -> None:
         """Forget all variables and files."""
-        with ambient_console() as console:
+        with self._command() as console:
             self._session.reset(console)
 
     def close(self) -> None:

@@ -3,6 +3,8 @@
 import time
 from typing import Any
 
+from .errors import Interrupted
+
 Output = dict[str, Any]  # shaped like an output in a notebook file
 QUIET_SECONDS = 1.0
 
@@ -13,7 +15,8 @@ class Console:
     def __init__(self) -> None:
         self.started = time.monotonic()
         self.activity = ""
-        self.charges: dict[str, Any] = {}  # a console lasts one cell, whose commands and code share its cap
+        self.tab: Any = None  # a console lasts one cell, whose commands and code share its cap
+        self.prompts = 0
         self._next_report = self.started + QUIET_SECONDS
 
     def output(self, output: Output) -> None:
@@ -28,12 +31,23 @@ class Console:
     def finish(self) -> None:
         """Nothing more will be shown for this cell."""
 
-    def read(self, prompt: str, secret: bool = False) -> str | None:
+    def prompt(self, text: str, secret: bool) -> str | None:
         """What the user types, or None where nobody can."""
         return None
 
+    def read(self, prompt: str, secret: bool = False) -> str | None:
+        """Time at a prompt is the user's, and does not count as the cell's."""
+        asked = time.monotonic()
+        try:
+            return self.prompt(prompt, secret)
+        except KeyboardInterrupt:
+            raise Interrupted from None
+        finally:
+            self.prompts += 1
+            self.started += time.monotonic() - asked
+
     def ask(self, question: str) -> bool:
-        return (self.read(f"{question} [y/N] ") or "").strip().lower() in ("y", "yes")
+        return is_yes(self.read(f"{question} [y/N] "))
 
     def tick(self) -> None:
         """Called often during a wait. A quick cell shows no progress at all."""
@@ -41,6 +55,10 @@ class Console:
         if self.activity and now >= self._next_report:
             self._next_report = now + 0.5
             self.progress(f"{self.activity} · {now - self.started:.0f} s")
+
+
+def is_yes(answer: str | None) -> bool:
+    return (answer or "").strip().lower() in ("y", "yes")
 
 
 def bar(done: int, total: int) -> str:

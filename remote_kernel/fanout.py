@@ -19,9 +19,9 @@ from .errors import (
     UnknownOutcomeError,
     UsageError,
 )
-from .executors.base import Executor, Load
+from .executors.base import Estimate, Executor, Load
 from .executors.oneshot import OneShot
-from .executors.relay import SandboxGone
+from .executors.resident.leases import SandboxGone
 from .jobs import Completed, Job
 from .outcome import MAX_NOTICES, Outcome
 from .outputs.translate import safe_error
@@ -52,6 +52,7 @@ class FanOut:
         self.results: list[Result] = []
         self.queue: deque[Sequence[Task]] = deque()
         self.done, self.failures = 0, 0.0
+        self.timeout: float | None = None  # the longest that the user gave a job
 
     def _outcome(self, cell: Cell) -> Outcome:
         outcome = Outcome(cell, self.executor, self.session.translator, Console())
@@ -75,6 +76,7 @@ class FanOut:
                 except SandboxError as error:
                     error.add(f"(Job {index}.)")
                     raise
+                self.timeout = max(self.timeout or 0, job.timeout or 0) or None
                 outcome = self._outcome(Cell(""))
                 tasks.append(Task(lambda job=job: job, outcome, outcome.take_raw))  # type: ignore[misc]
             self._run(tasks, purse)
@@ -98,7 +100,9 @@ class FanOut:
                 packer.snapshot = self.home.snapshot
             purse.notice(self.session.check(cell, packer))
             cell.number = self.session.last_number = max(cell.number, self.session.last_number + 1)
-            cells = []
+            cells, self.timeout = [], cell.options.timeout
+            self.results.clear()  # of an attempt at which the user declined a file
+            self.queue.clear()
             for row in zip(*columns.values(), strict=True):
                 blobs, modules = variables.encode(dict(zip(columns, row, strict=True)))
                 cells.append(replace(cell, inputs=cell.inputs | blobs, input_modules=cell.input_modules | modules))
@@ -112,7 +116,6 @@ class FanOut:
         outcome, markers = self._outcome(cell), []
 
         def make() -> Job:
-            packer.window = self.executor.window
             load: Load = packer.pack([cell], isolated=True)
             markers.append(load.marker)
             return packer.job(load)
@@ -167,9 +170,10 @@ class FanOut:
             price = sum(provider.request([task.make() for task in batch]).list_price for batch in queue)
         else:
             price = account.likely_price(sample) * len(queue)
-        account.wallet.signer(self.console)  # a password is asked for here, not on a worker thread
         purpose = f"Running {counted(sum(map(len, queue)), 'job')} in {counted(len(queue), 'call')}"
-        self.executor.prepare(price, sample.seconds + len(queue), purse, purpose)
+        account.wallet.address()
+        self.executor.prepare(Estimate(purpose, len(queue), price, sample.seconds, self.timeout), purse)
+        account.wallet.signer(self.console)  # a password is asked for here, not on a worker thread
         return sample.seconds
 
     def _drain(self, seconds: float, purse: Purse) -> None:
@@ -210,7 +214,7 @@ class FanOut:
             self.failures = 0
         except SandboxError as error:
             _mark(batch, error)
-            if isinstance(error, SandboxGone):
+            if isinstance(error, SandboxGone) and not error.may_have_run:
                 self.queue.appendleft(batch)
                 self.failures += 1 / self.executor.provider.calls_in_flight  # all that are in flight fail together
                 return
@@ -246,7 +250,8 @@ class FanOut:
 
 
 def _mark(batch: Sequence[Task], error: SandboxError) -> None:
-    status: Status = "unknown" if isinstance(error, UnknownOutcomeError | UnexpectedReplyError) else "not run"
+    is_unknown = isinstance(error, UnknownOutcomeError | UnexpectedReplyError) or getattr(error, "may_have_run", False)
+    status: Status = "unknown" if is_unknown else "not run"
     for task in batch:
         task.outcome.result.fail(safe_error(type(error).__name__, str(error)), status)
 

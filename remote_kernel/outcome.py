@@ -122,11 +122,14 @@ class Outcome:
         missing = re.match(r"No module named '(\w+)", error.value) if error else None
         if missing and missing[1] != "IPython":
             module = missing[1]
-            having = [p.name for p in PROVIDERS.values() if module in p.packages.split(", ") and p is not provider]
+            having = [
+                p.name for p in PROVIDERS.values() if module in p.packages.split(", ") and p.name != provider.name
+            ]
             self._notice(
                 f"{provider.name} does not have {module}. "
                 + (f"{' and '.join(having)} has it. " if having else "")
-                + f"On blockrun, `%pip install` gets any package. A module of your own: `%sandbox upload {module}.py`."
+                + ("" if provider.name == "blockrun" else "On blockrun, ")
+                + f"`%pip install` gets any package. A module of your own: `%sandbox upload {module}.py`."
             )
         elif error and error.name.endswith("MemoryError"):
             self._notice(f"{provider.name} ran out of memory. {self._memory()}")

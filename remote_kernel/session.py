@@ -1,57 +1,110 @@
 """Cells in; safe outputs and a receipt out. Every front end is a thin layer over one session."""
 
+import copy
 import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain
 
 from . import providers, waiting
 from . import settings as config
 from .cells import MAX_SOURCE_CHARACTERS, Cell, Options
 from .console import Console
-from .errors import Interrupted, ProviderDownError, SandboxError, TooLargeError, UsageError
-from .executors.base import Executor
+from .errors import Interrupted, ProviderDownError, RefusedError, SandboxError, TooLargeError, UsageError
+from .executors.base import Estimate, Executor
 from .executors.oneshot import OneShot
-from .executors.relay import SandboxGone
-from .executors.resident import Resident
+from .executors.resident.executor import Resident
+from .executors.resident.leases import SandboxGone
 from .import_guard import guarded
 from .jobs import Job
 from .outcome import Outcome
 from .outputs.translate import Translator
 from .payment.account import Account
+from .payment.bill import Bill
 from .payment.call import Response
+from .payment.ledger import LedgerError
 from .payment.purse import Purse
 from .providers.base import canonical
 from .providers.blockrun import BlockRun
 from .results import Result
 from .state.snapshot import is_result
-from .units import as_decimal, counted, dollars, duration, size
+from .units import as_decimal, counted, duration, listing, paid_and_undecided, size
 
 
 class Session:
-    def __init__(self, practice: bool | None = None, notebook: str = "") -> None:
-        self.account = Account(config.load(practice=practice), notebook)
+    def __init__(self, practice: bool | None = None, notebook: str = "", to_practise: str = "") -> None:
+        self.account = Account(config.load(practice=practice), notebook, to_practise=to_practise)
+        self.account.yields_to_practice = practice is None
         self.provider = providers.find(self.account.settings.provider)
+        self.is_bound = False  # to that provider, whatever a cell says
         self.translator = Translator()
         self.last_number = 0
+        self.lock = threading.RLock()  # a stock kernel's subshells run magics side by side
         self._executors: dict[str, Executor] = {}
         self._languages: dict[str, Response] = {}
         self._said: set[str] = set()
-        self._lock = threading.RLock()  # a stock kernel's subshells run magics side by side
+        self._rehearsal: Session | None = None
+        self._accounts = [self.account]
+        self._is_closed = False
 
     def executor(self, name: str | None = None) -> Executor:
         provider = providers.find(name) if name else self.provider
+        if self.is_bound and provider.name != self.provider.name:
+            raise RefusedError(
+                f"A cell asks for {provider.name}, but --provider binds this run to {self.provider.name}. "
+                "Change the cell, or leave out --provider."
+            )
         if provider.name not in self._executors:
-            self._executors[provider.name] = Resident(provider) if isinstance(provider, BlockRun) else OneShot(provider)
+            own = copy.copy(provider)
+            self._executors[provider.name] = Resident(own) if isinstance(own, BlockRun) else OneShot(own)
         return self._executors[provider.name]
+
+    def rehearsal(self) -> "Session":
+        """For `--practice` on one cell: a session beside this one, in play money, with variables of its own."""
+        with self.lock:
+            if self.account.practice:
+                return self
+            if not self._rehearsal:
+                self._rehearsal = Session(True, self.account.notebook)
+                self._rehearsal.provider = self.provider
+                self._accounts.append(self._rehearsal.account)
+            return self._rehearsal
+
+    def follow_settings(self, console: Console) -> None:
+        """Before each command. Practice holds as soon as it is turned on, and ends only with the session."""
+        with self.lock, guarded():
+            if self._is_closed:
+                raise UsageError("This Sandbox is closed. Make a new one. Nothing was charged.")
+            account, settings = self.account, self.account.reload()
+            if account.is_superseded:
+                console.say("notice", self._go_over_to_practice())
+            elif account.practice and account.yields_to_practice and not settings.asks_for_practice:
+                account.yields_to_practice = False
+                console.say("notice", "Practice was turned off, but holds here until a restart, so nothing is paid.")
+
+    def _go_over_to_practice(self) -> str:
+        rehearsal, told = self.rehearsal(), ["Practice is on from this cell, in play money."]
+        assert rehearsal.account.practice
+        for name, real in self._executors.items():
+            if real.flight:
+                told.append(f"What {name} had not yet sent back does not count.")
+            if live := real.live_values():
+                told.append(f"Only the real sandbox holds {listing(live)}.")
+            real.snapshot.interpreter_ended()
+            if real.snapshot and rehearsal.account.practice.machine.isolated:
+                rehearsal.executor(name).take_over(real.snapshot, Purse(rehearsal.account, Console()))
+            elif real.snapshot:
+                told.append(f"Variables and files from {name} stay behind: unisolated, loading them would not be safe.")
+        self.account, self._executors, self._languages = rehearsal.account, rehearsal._executors, {}
+        self.account.yields_to_practice = True
+        return " ".join(told)
 
     @contextmanager
     def spending(self, executor: Executor, console: Console, receipt: bool = True) -> Iterator[Purse]:
         """The frame around everything that can pay: however it ends, the user learns what it cost."""
-        with self._lock, guarded(), waiting.interrupts_deferred():
+        with self.lock, guarded(), waiting.interrupts_deferred():
             purse = Purse(self.account, console)
             console.activity = f"{executor.provider.name} · running"
             try:
@@ -88,15 +141,21 @@ class Session:
             purse.notice(warning)
 
     def _receipt(self, executor: Executor, purse: Purse, seconds: float) -> str:
-        left = executor.time_left()
+        left, cost = executor.time_left(), paid_and_undecided(purse.paid, purse.undecided)
         parts = [
             executor.provider.name + (" (practice, play money)" if self.account.practice else ""),
             duration(seconds),
-            dollars(purse.paid) + (" (shared call)" if purse.shared and not purse.paid else ""),
-            f"session {dollars(self.account.session_total())}",
+            cost + (" (shared call)" if purse.shared and not purse.paid else ""),
+            f"session {self.cost()}",
             *([f"sandbox {duration(left)} left"] if left else []),
         ]
         return " · ".join(parts)
+
+    def cost(self) -> str:
+        try:
+            return paid_and_undecided(self.account.session_total(), self.account.session_undecided())
+        except LedgerError:  # no reason to lose the result that this goes with
+            return "not known, as the ledger cannot be read"
 
     def has_result(self, cell: Cell) -> bool:
         """Whether the cell has run already, in an earlier cell's call."""
@@ -110,7 +169,7 @@ class Session:
         if cell.is_free:
             return Result(home.provider.name)
         with self.spending(home, console) as purse:
-            executor = home.fresh(cell.options.timeout) if cell.options.fresh else home
+            executor = home.fresh() if cell.options.fresh else home
             cell.number = self.last_number = max(cell.number, self.last_number + 1)
             outcome = Outcome(cell, executor, self.translator, console)
             try:
@@ -179,7 +238,7 @@ class Session:
 
         def fetch(path: str) -> Response:
             if path not in self._languages or not self._languages[path].ok:
-                self._languages[path] = self.account.fetch(provider.name, path, None, console.tick)
+                self._languages[path] = self.account.send(provider.name, path, None, console.tick)
             return self._languages[path]
 
         found = provider.find_language(language, fetch)
@@ -200,14 +259,18 @@ class Session:
         call = executor.provider.request([job])
 
         def attempt() -> None:
-            for event in chain(executor.settle(purse), executor.send_files(purse)):
+            estimate = Estimate("This cell", 1, self.account.likely_price(call), call.seconds, job.timeout)
+            for event in (*executor.settle(purse), *executor.prepare(estimate, purse)):
                 outcome.take(event)
-            executor.prepare(self.account.likely_price(call), call.seconds + 5, purse)
             outcome.take_raw(executor.submit([job], purse)[0])
 
+        self.account.wallet.address()
         try:
             attempt()
-        except SandboxGone:
+        except SandboxGone as gone:
+            if gone.may_have_run:
+                gone.add("It is not run again by itself.")
+                raise
             attempt()
 
     def use(self, name: str, console: Console, gpu: str = "", lifetime: float | None = None) -> list[str]:
@@ -216,19 +279,24 @@ class Session:
         if (gpu or lifetime) and not isinstance(new, Resident):
             raise UsageError("--gpu and --lifetime are for blockrun: %sandbox use blockrun --gpu T4 --lifetime 20m")
         with self.spending(new, console, receipt=False) as purse:
-            if isinstance(new, Resident):
-                new.choose_machine(gpu, lifetime, purse)
             told = [f"Cells now run on {new.provider.name}."]
-            told += ["Its service was shut down, so expect no answer."] * (
-                new.provider.closed and not self.account.practice
-            )
+            if new.provider.closed and not self.account.practice:
+                told.append("Its service was shut down, so expect no answer.")
             if new is not old:
                 old.catch_up(purse, is_leaving=True)
                 new.catch_up(purse)
-                if old.snapshot:
-                    told.append(_move_state(old, new, purse))
-                else:
-                    old.reset(purse)
+            is_moving = new is not old and bool(old.snapshot)
+            why = f"Moving to {new.provider.name} takes along only what is saved."
+            conditions = [*old.consent_to_leave(why), *new.consent_to_leave(why)] if is_moving else []
+            with purse.tab.asking(conditions):  # together with a GPU's price, if there is one
+                if isinstance(new, Resident):
+                    new.choose_machine(gpu, lifetime, purse)
+                if conditions:
+                    purse.plan(Bill("This"))
+            if is_moving:
+                told.append(_move_state(old, new, purse))
+            elif new is not old:
+                old.reset(purse)
             self.provider = new.provider
         return told
 
@@ -239,7 +307,9 @@ class Session:
 
     def close(self) -> None:
         """Pays for nothing: a sandbox is left to expire."""
-        self.account.close()
+        self._is_closed = True
+        for account in self._accounts:
+            account.close()
 
 
 def as_job(source: str, options: Options) -> Job:
@@ -250,10 +320,8 @@ def as_job(source: str, options: Options) -> Job:
 
 def _move_state(old: Executor, new: Executor, purse: Purse) -> str:
     old.end_interpreter(purse)
-    new.end_interpreter(purse)
     moved = old.snapshot
-    new.snapshot.absorb(moved)
-    new.files_changed(set(moved.files))
+    new.take_over(moved, purse)
     old.reset(purse)
     variables = sum(not is_result(name) for name in moved.variables)
     return f"Moved {counted(variables, 'variable')} and {counted(len(moved.files), 'file')} from {old.provider.name}."

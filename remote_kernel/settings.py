@@ -115,6 +115,7 @@ class Settings(Configurable):
 
     home: Path
     sources: dict[str, str]  # where each value that is not the default came from
+    asks_for_practice: bool  # as the file and the environment have it, whatever the caller chose
     ignored: list[str]  # variables that the environment was not allowed to set
 
     def shown(self, name: str) -> str:
@@ -186,8 +187,9 @@ def load(home: Path | None = None, practice: bool | None = None) -> Settings:
                 settings.sources[name] = variable
             elif value != getattr(settings, name):
                 settings.ignored.append(variable)
-        if name == "practice" and practice is not None:
-            settings.practice = practice
+        if name == "practice":
+            settings.asks_for_practice = settings.practice
+            settings.practice = settings.practice if practice is None else practice
     return settings
 
 

@@ -4,19 +4,24 @@ import fnmatch
 import glob
 import os
 import re
+import secrets
 import stat
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import TypeVar
 
 from . import providers
 from .cells import Cell
 from .console import Console
-from .errors import RefusedError, TooLargeError, UsageError, excerpt
-from .executors import fetch
+from .errors import CapError, RefusedError, TooLargeError, UsageError, excerpt
 from .executors.base import RUNNER_BYTES, Executor
-from .executors.resident import Resident
+from .executors.resident.executor import Resident
+from .executors.resident.plan import NoTimeError
+from .payment.bill import Bill, Condition, DeclinedError
+from .payment.purse import Tab
 from .runner.envelope import inflate
 from .session import Session
 from .state.reach import mentions
@@ -24,6 +29,7 @@ from .state.snapshot import Snapshot, is_file
 from .storage import write_file
 from .units import counted, listing, size
 
+T = TypeVar("T")
 MAX_FILES = 5000
 MAX_FILE_BYTES = 160_000_000
 MAX_DOWNLOAD_BYTES = 2_000_000_000
@@ -55,15 +61,17 @@ class Files:
     def _is_allowed(self, path: Path) -> bool:
         return any(_resolved(path).is_relative_to(allowed) for allowed in self.allowed)
 
-    def _confirm(self, paths: list[Path], question: str, console: Console) -> None:
-        unapproved = [path for path in paths if not self._is_allowed(path)]
-        if self.guarded and unapproved:
-            names = listing([repr(self._remote_name(path)) for path in unapproved], 40)
-            if not console.ask(question.format(names)):
-                raise RefusedError(
-                    f"Moving {names} needs your yes. Answer y at the prompt, or with `sandbox-kernel run` "
-                    "give --allow-file PATH."
-                )
+    def _consent(self, paths: Iterable[Path], action: str) -> list[Condition]:
+        """`action` has a `{}` for the names."""
+        unapproved = [repr(self._remote_name(path)) for path in paths if self.guarded and not self._is_allowed(path)]
+        if not unapproved:
+            return []
+        names = listing(unapproved, 40)
+        refusal = (
+            f"Moving {names} needs your yes. Answer y at the prompt, or with `sandbox-kernel run` "
+            "give --allow-file PATH."
+        )
+        return [Condition(secrets.token_hex(8), "", action.format(names), refusal)]
 
     # Uploads
 
@@ -109,12 +117,32 @@ class Files:
                         raise TooLargeError(f"That is over {MAX_FILES:,} files. Put them in an archive.")
             if not files:
                 raise UsageError("There is no file to send there. A folder's hidden files and links are left out.")
-            self._confirm(list(files.values()), f"Send {{}} to {executor.provider.name}?", console)
+            conditions = self._consent(files.values(), f"send {{}} to {executor.provider.name}")
             list(executor.settle(purse))
-            with _taken_back_on(BaseException, executor, files):
-                summary = self._stage(files, executor)
-                list(executor.send_files(purse))
+            with self._staged(files, executor, conditions, purse.tab) as summary:
+                executor.send_files(purse)
+                purse.plan(Bill("This upload"))  # where sending costs nothing, the question is still to be put
         return summary
+
+    @contextmanager
+    def _staged(
+        self, files: dict[str, Path], executor: Executor, conditions: Sequence[Condition], tab: Tab
+    ) -> Iterator[str]:
+        """The files are in the snapshot before the user is asked, so that the question can give their price.
+
+        They leave it again without a yes, and also if they could not be sent: every later cell would pay for them.
+        """
+        names = [f"./{name}" for name in files]
+        before, has_failed = executor.snapshot.files_copy(names), True
+        summary = self._stage(files, executor)
+        with tab.asking(conditions):
+            try:
+                yield summary
+                has_failed = False
+            finally:
+                if tab.has_question or (has_failed and executor.lacks_files(names)):
+                    executor.snapshot.absorb(before, removing=names)
+                    executor.files_changed(set())
 
     def _stage(self, files: dict[str, Path], executor: Executor) -> str:
         """Put the files in the snapshot, all or none."""
@@ -177,25 +205,33 @@ class Files:
             if self._is_allowed(path) or (console.can_ask and path not in self._declined)
         }
 
-    @contextmanager
-    def offering(self, cell: Cell, console: Console) -> Iterator[None]:
-        """Ask about each file that `cell` names, for the run of it that is inside this block."""
-        executor, accepted = self.session.executor(cell.options.provider), {}
-        for name, path in (
-            {} if cell.is_free or self.session.has_result(cell) else self.would_offer(cell, console).items()
-        ):
-            question = (
-                f"This cell names {name!r} ({size(path.stat().st_size)}), which is here but not in the sandbox. "
-                f"Send it to {executor.provider.name}?"
-            )
-            if self._is_allowed(path) or console.ask(question):
-                accepted[name] = path
-            else:
-                self._declined.add(path)
-        with _taken_back_on(RefusedError, executor, accepted):
-            if accepted:
-                self._stage(accepted, executor)
-            yield
+    def offering(self, cell: Cell, console: Console, run: Callable[[], T]) -> T:
+        """Call `run` with the files that `cell` names, or after a no, without them."""
+        session, tab = self.session, Tab.of(console)
+        executor = session.executor(cell.options.provider)
+        named = {} if cell.is_free or executor.has_sent(cell) else self.would_offer(cell, console)
+        if named and executor.flight:  # a cell that is still to be collected may have written them
+            with session.spending(executor, console, receipt=False) as purse:
+                list(executor.settle(purse))
+            named = self.would_offer(cell, console)
+        allowed = {name: path for name, path in named.items() if self._is_allowed(path)}
+        offered = {name: path for name, path in named.items() if name not in allowed}
+        with session.lock:
+            if offered:
+                offer, number = _offer(offered, executor), session.last_number
+                try:
+                    with self._staged(named, executor, [offer], tab):
+                        return run()
+                except DeclinedError as refusal:
+                    if offer not in refusal.conditions:
+                        raise
+                except (TooLargeError, NoTimeError, CapError):  # a name in a cell need not be one that it reads
+                    if offer.key in tab.agreed or console.ask(f"{offer.fact} Does the cell need to have that?"):
+                        raise
+                self._declined.update(offered.values())
+                session.last_number = number
+            with self._staged(allowed, executor, [], tab) if allowed else nullcontext():
+                return run()
 
     # Downloads
 
@@ -206,23 +242,28 @@ class Files:
         with self.session.spending(executor, console, receipt=False) as purse:
             executor.catch_up(purse)
             snapshot = executor.snapshot
-            names = [name for pattern in patterns for name in _matching(snapshot, pattern, bool(executor.time_left()))]
+            names = [
+                name for pattern in patterns for name in _matching(snapshot, pattern, bool(executor.live_values()))
+            ]
             targets = {name: self._target(name[2:], force) for name in names}
             if len({os.path.normcase(path) for path in targets.values()}) < len(targets):
                 raise UsageError("Two of those files would have the same name here. Download them one at a time.")
             groups = {name: group for name in targets if (group := snapshot.group(name))}
-            large = fetch.measure(executor, [name for name in targets if name not in groups], purse)
+            live = [name for name in targets if name not in groups]
+            fetcher = executor.fetcher(purse) if live and isinstance(executor, Resident) else None
+            large = fetcher.measure(live) if fetcher else {}
             total = sum(group.size for group in groups.values()) + sum(large.values())
             if total > MAX_DOWNLOAD_BYTES:
                 raise TooLargeError(f"That is {size(total)}; the limit is 2 GB. Download a part at a time.")
-            question = f"Save {{}} ({size(total)}) from the sandbox beside the notebook?"
-            self._confirm(list(targets.values()), question, console)
-            if large:
-                purse.plan(fetch.price(executor, large), "This download")
+            conditions = self._consent(
+                targets.values(), f"save {{}} ({size(total)}) from the sandbox beside the notebook"
+            )
+            bill = fetcher.bill(list(large.values())) if fetcher else Bill("This download")
+            purse.plan(replace(bill, conditions=conditions))
             for name, path in targets.items():
                 try:
-                    if name in large:
-                        content: Iterable[bytes] = fetch.parts(executor, name, large[name], purse)
+                    if fetcher and name in large:
+                        content: Iterable[bytes] = fetcher.parts(name, large[name])
                     else:
                         content = inflate(groups[name].blob, min(groups[name].size, MAX_FILE_BYTES * 4))[:1]
                     path.parent.mkdir(parents=True, exist_ok=True)
@@ -251,18 +292,11 @@ class Files:
         return path
 
 
-@contextmanager
-def _taken_back_on(failure: type[BaseException], executor: Executor, files: Iterable[str]) -> Iterator[None]:
-    """Files that could not be sent leave the snapshot, or every later cell would try to pay for them again."""
-    names = [f"./{name}" for name in files]
-    before = executor.snapshot.files_copy(names)
-    try:
-        yield
-    except failure:
-        if names and not executor.flight:
-            executor.snapshot.absorb(before, removing=names)
-            executor.files_changed(set())
-        raise
+def _offer(files: dict[str, Path], executor: Executor) -> Condition:
+    names = listing([f"{name!r} ({size(path.stat().st_size)})" for name, path in files.items()], 40)
+    verb, them = ("are", "them") if len(files) > 1 else ("is", "it")
+    fact = f"This cell names {names}, which {verb} here but not in the sandbox."
+    return Condition(secrets.token_hex(8), fact, f"send {them} to {executor.provider.name}", "")
 
 
 def _resolved(path: Path) -> Path:
@@ -292,7 +326,11 @@ def _matching(snapshot: Snapshot, pattern: str, sandbox_lives: bool) -> list[str
     for name in (name for name in lost if not (snapshot.lost[name].live and sandbox_lives)):
         raise UsageError(
             f"{excerpt(name[2:])} is not available: {snapshot.lost[name].reason}. "
-            "Write it in smaller parts, or on blockrun, and download it while the sandbox lives."
+            + (
+                "Write it again, and download it while the sandbox lives."
+                if snapshot.lost[name].live or snapshot.lost[name].was_live
+                else "Write it in smaller parts, or on blockrun, and download it while the sandbox lives."
+            )
         )
     names = [name for name in snapshot.files if matches(name) and snapshot.group(name)] + lost
     if not names:

@@ -24,6 +24,11 @@ def dollars(amount: int) -> str:
     return f"${as_decimal(amount):f}"
 
 
+def paid_and_undecided(total: int, undecided: int) -> str:
+    """An authorization without a receipt may never be taken, so it is not called paid."""
+    return f"{dollars(total - undecided)} paid, {dollars(undecided)} undecided" if undecided else dollars(total)
+
+
 def parse_seconds(text: object) -> float:
     found = re.fullmatch(r"([0-9]{1,9}\.?[0-9]*|\.[0-9]+) *(s|sec|m|min|h|)", str(text).strip().lower())
     if not found or not float(found[1]):

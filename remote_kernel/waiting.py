@@ -91,9 +91,13 @@ def in_background(function: Callable[[], T]) -> Future[T]:
     return future
 
 
-def result_of(future: Future[T], tick: Callable[[], None]) -> T:
+def result_of(future: Future[T], tick: Callable[[], None], seconds: float = float("inf")) -> T:
+    """Raises TimeoutError after `seconds`."""
+    deadline = time.monotonic() + seconds
     while not wait([future], TICK).done:
         check()
+        if time.monotonic() > deadline:
+            raise TimeoutError
         if _on_main_thread():
             tick()
     return future.result()

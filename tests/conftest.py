@@ -1,12 +1,17 @@
 import ipaddress
+import json
 import os
 import sys
+import time
 
 import pytest
 import rig
+from eth_account import Account
 from hypothesis import HealthCheck, settings
 
 from remote_kernel import Sandbox
+from remote_kernel import settings as config
+from remote_kernel.executors.resident import follower
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -86,3 +91,56 @@ def kernel(practice):
     yield start
     for each in started:
         each.close()
+
+
+@pytest.fixture
+def box(sandbox):
+    return sandbox("blockrun")
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Moves time on, for the client and the providers alike, as a laptop's sleep does."""
+    real, offset = time.time, [0]
+    monkeypatch.setattr(time, "time", lambda: real() + offset[0])
+    return lambda seconds: offset.append(offset.pop() + seconds)
+
+
+@pytest.fixture
+def quick_polls(monkeypatch):
+    monkeypatch.setattr(follower, "FIRST_WAIT", 0.2)
+
+
+class Person:
+    """At the terminal. An answer may be a function, which is called while the prompt is open."""
+
+    def __init__(self):
+        self.answers, self.asked = [], []
+
+    def __call__(self, prompt=""):
+        self.asked.append(prompt)
+        answer = self.answers.pop(0)
+        return answer() if callable(answer) else answer
+
+
+@pytest.fixture
+def person(monkeypatch):
+    someone = Person()
+    monkeypatch.setattr("sys.stdin.isatty", lambda: True)
+    monkeypatch.setattr("builtins.input", someone)
+    monkeypatch.setattr("getpass.getpass", someone)
+    return someone
+
+
+@pytest.fixture
+def stored(practice, home, monkeypatch):
+    """A keystore wallet, with the providers' addresses in its config file rather than in the environment."""
+    key = os.environ["SANDBOX_KERNEL_PRIVATE_KEY"]
+    monkeypatch.delenv("SANDBOX_KERNEL_PRIVATE_KEY")
+    for name in (name for name in config.TRAITS if name.endswith("_url")):
+        config.store(home, name, os.environ[f"SANDBOX_KERNEL_{name.upper()}"])
+        monkeypatch.delenv(f"SANDBOX_KERNEL_{name.upper()}")
+    keystore = Account.encrypt(key, "open sesame", iterations=16)
+    record = {"version": 1, "address": Account.from_key(key).address, "storage": "keystore", "keystore": keystore}
+    (home / "wallet.json").write_text(json.dumps(record))
+    return Account.from_key(key)

@@ -39,8 +39,11 @@ def value(sandbox, *cells):
     return result.text
 
 
-def cli(*arguments, stdin="", **options):
-    command = [sys.executable, "-P", "-c", "from remote_kernel.frontends.cli import main; main()", *map(str, arguments)]
+def cli(*arguments, stdin="", later=0, **options):
+    """`later` puts the command's clock ahead by that many seconds."""
+    clock = f"import time; now = time.time; time.time = lambda: now() + {later}; " if later else ""
+    program = f"{clock}from remote_kernel.frontends.cli import main; main()"
+    command = [sys.executable, "-P", "-c", program, *map(str, arguments)]
     return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=240, **options)
 
 
@@ -49,6 +52,15 @@ def until(condition, seconds=30):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
+
+
+def answering(status, body):
+    """A fault: the gateway's own answer, with the request going no further."""
+    return lambda service, request: Reply(status, body)
+
+
+def routes(practice):
+    return [exchange.path.rpartition("/")[2] for exchange in paid(practice)]
 
 
 def forged(message):

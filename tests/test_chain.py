@@ -200,8 +200,8 @@ def test_balances_move_by_exactly_what_the_ledger_says(market, node, sandbox, mo
         box.run("x")
     assert market.runs == 9
 
-    def statuses():
-        ledger = json.loads(cli("spend", "--json").stdout)
+    def statuses(later=0):
+        ledger = json.loads(cli("spend", "--json", later=later).stdout)
         settled = [entry for entry in ledger if entry["status"] == "settled"]
         assert (
             sum(entry["amount"] for entry in settled)
@@ -213,4 +213,4 @@ def test_balances_move_by_exactly_what_the_ledger_says(market, node, sandbox, mo
 
     assert statuses() == ["settled"] * 2 + ["unknown"] * 2 + ["settled"] * 5 + ["unknown"]
     node("evm_mine", int(time.time()) + 700)
-    assert statuses() == ["settled"] * 2 + ["unspent"] * 2 + ["settled"] * 5 + ["unspent"]
+    assert statuses(later=700) == ["settled"] * 2 + ["unspent"] * 2 + ["settled"] * 5 + ["unspent"]

@@ -83,8 +83,10 @@ def test_a_file_that_a_cell_names_is_offered_before_paying(kernel, practice, mag
         Path(name).write_text("x = 1")
     Path("helper.py").write_text("from inner import x")
     ours = kernel(magic=magic)
-    accepted = ours.run("%%sandbox\nimport helper; open('my data.csv').read(), helper.x", ["y"] * 3)
-    assert accepted.text == "('x = 1', 1)" and len(accepted.prompts) == 3 and len(paid(practice)) == 1
+    accepted = ours.run("%%sandbox\nimport helper; open('my data.csv').read(), helper.x", ["y"])
+    (question,) = accepted.prompts
+    assert all(part in question["prompt"] for part in ("my data.csv", "helper.py", "inner.py", "$0.002"))
+    assert accepted.text == "('x = 1', 1)" and len(paid(practice)) == 1
     declined = ours.run("%%sandbox\nopen('other.csv')", ["n"])
     assert declined.error.startswith("FileNotFoundError") and "%sandbox upload other.csv" in declined.said("notice")
     assert not ours.run("%%sandbox\n'other.csv', 'my data.csv'", []).prompts

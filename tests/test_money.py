@@ -24,9 +24,9 @@ from remote_kernel.practice.service import Reply, encoded
 from remote_kernel.providers import sandboxd
 
 
-def ledger():
+def ledger(later=0):
     """As `spend --json` gives it, so after asking the chain."""
-    done = cli("spend", "--json")
+    done = cli("spend", "--json", later=later)
     assert done.returncode == 0, done.stderr
     return [(entry["status"], entry["amount"]) for entry in json.loads(done.stdout)]
 
@@ -131,7 +131,7 @@ def test_an_unclear_outcome_is_never_signed_afresh(sandbox, practice, provider, 
     assert ("may have been charged" in str(caught.value)) != known and "Nothing was charged" not in str(caught.value)
     assert ledger()[1] == ("settled" if moved else "unknown", price)
     practice.chain.clock_offset = 400
-    assert ledger()[1] == ("settled" if moved else "unspent", price)
+    assert ledger(later=400)[1] == ("settled" if moved else "unspent", price)
     assert charged(practice) == price * (1 + moved)
 
 
@@ -328,10 +328,9 @@ def test_a_cap_refuses_before_signing_and_is_raised_without_a_restart(sandbox, p
     box = sandbox()
     value(box, "x = 1")
     assert cli("config", "set", f"max_per_{cap}", "$0.001").returncode == 0
-    used = "0.00" if cap == "cell" else "0.002"
-    with pytest.raises(
-        CapError, match=rf"needs \$0.002, but \${used} of the {cap} cap of \$0.001.*config set max_per_{cap}"
-    ):
+    used = "That" if cap == "cell" else r"With the \$0.002 spent in [^,]*, that"
+    remedy = rf"`sandbox-kernel config set max_per_{cap} 0.01` in a terminal"
+    with pytest.raises(CapError, match=rf"needs \$0.002. {used} passes the {cap} cap of \$0.001.*{remedy}"):
         box.run("x")
     assert len(paid(practice)) == 1
     cli("config", "set", f"max_per_{cap}", "0.5")
@@ -467,6 +466,7 @@ def test_doctor_quotes_for_free_and_probes_on_a_yes(practice):
     assert (
         free.returncode == 0 and "$0.003 (DIFFERS from the list price, $0.0015)" in free.stdout and not paid(practice)
     )
+    assert "20 jobs $0.003" in free.stdout and "for an hour $0.101" in free.stdout and "clock: right" in free.stdout
     probed = cli("doctor", "--paid", stdin="n\ny\n")
-    assert "Run a probe on blockrun for $0.013?" in probed.stderr
-    assert "sandboxd probe: Python 3." in probed.stdout and "numpy" in probed.stdout and charged(practice) == 2_000
+    assert "Run 5 probes on blockrun for up to $0.031?" in probed.stderr
+    assert "sandboxd, sandbox: Python 3." in probed.stdout and "numpy" in probed.stdout and charged(practice) == 8_000

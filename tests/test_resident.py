@@ -9,25 +9,6 @@ import pytest
 from helpers import charged, paid, until, value
 
 from remote_kernel import CapError, UnknownOutcomeError
-from remote_kernel.executors import resident
-
-
-@pytest.fixture
-def box(sandbox):
-    return sandbox("blockrun")
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    """Moves time on, for the client and the providers alike."""
-    real, offset = time.time, [0]
-    monkeypatch.setattr(time, "time", lambda: real() + offset[0])
-    return lambda seconds: offset.append(offset.pop() + seconds)
-
-
-@pytest.fixture
-def quick_polls(monkeypatch):
-    monkeypatch.setattr(resident, "FIRST_WAIT", 0.2)
 
 
 def wheel(folder, version):
@@ -170,6 +151,12 @@ def test_an_interrupted_upload_resumes(box, practice):
     assert value(box, "len(open('data.bin', 'rb').read())") == "400000"
 
 
+def test_an_input_is_paid_for_once(box, practice):
+    value(box, "1")
+    assert box.run("len(data)", inputs={"data": random.Random(0).randbytes(400_000)}).text == "400000"
+    assert charged(practice) == 13_000 + 9 * 2_000
+
+
 def test_an_upload_beyond_the_caps_is_refused_before_paying_and_leaves_no_trace(box, practice):
     Path("data.bin").write_bytes(random.Random(0).randbytes(7_000_000))
     with pytest.raises(CapError, match=r"data\.bin 7\.0 MB.*Nothing was charged"):
@@ -216,11 +203,11 @@ def test_a_held_back_file_survives_a_crash(box, clock):
     assert value(box, "1", "len(open('big', 'rb').read())") == "200000"
 
 
-def test_an_offered_file_beyond_the_caps_blocks_no_later_cell(kernel):
+def test_an_offered_file_beyond_the_caps_blocks_no_later_cell(kernel, practice):
     Path("big").write_bytes(random.Random(0).randbytes(7_000_000))
     ours = kernel("blockrun")
-    assert "CapError" in ours.run("open('big')", ["y", "n"]).error
-    assert ours.run("1").text == "1"
+    assert ours.run("open('big')", ["n"]).error.startswith("FileNotFoundError")
+    assert ours.run("1").text == "1" and charged(practice) == 15_000
 
 
 @pytest.mark.parametrize("event", ["renewal", "move", "map", "expiry"])

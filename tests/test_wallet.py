@@ -17,20 +17,6 @@ from remote_kernel.console import Console
 from remote_kernel.payment.wallet import Wallet, random_signer
 
 
-@pytest.fixture
-def stored(practice, home, monkeypatch):
-    """A keystore wallet, with the providers' addresses in its config file rather than in the environment."""
-    key = os.environ["SANDBOX_KERNEL_PRIVATE_KEY"]
-    monkeypatch.delenv("SANDBOX_KERNEL_PRIVATE_KEY")
-    for name in (name for name in settings.TRAITS if name.endswith("_url")):
-        settings.store(home, name, os.environ[f"SANDBOX_KERNEL_{name.upper()}"])
-        monkeypatch.delenv(f"SANDBOX_KERNEL_{name.upper()}")
-    keystore = Account.encrypt(key, "open sesame", iterations=16)
-    record = {"version": 1, "address": Account.from_key(key).address, "storage": "keystore", "keystore": keystore}
-    (home / "wallet.json").write_text(json.dumps(record))
-    return Account.from_key(key)
-
-
 def test_a_new_wallet_is_encrypted_private_and_never_overwritten(home):
     made = cli("wallet", "new", stdin="pw\npw\n")
     saved = (home / "wallet.json").read_bytes()

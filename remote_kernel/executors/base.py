@@ -3,25 +3,17 @@
 import secrets
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..cells import Cell, ends_in_semicolon
-from ..errors import (
-    Interrupted,
-    PaymentError,
-    ProviderError,
-    ShortWindowError,
-    UnexpectedReplyError,
-    UsageError,
-    excerpt,
-)
+from ..errors import ShortWindowError, UnexpectedReplyError, UsageError, excerpt
 from ..jobs import Completed, Job
-from ..payment.call import Call
+from ..payment.bill import Bill, Condition, Item
+from ..payment.call import Call, Response
 from ..payment.exchange import pay
 from ..payment.purse import Purse
-from ..providers import advice_for_size
 from ..providers.base import Provider
 from ..runner import envelope
 from ..state.reach import Reach
@@ -35,6 +27,7 @@ MAX_SHARED_CELLS = 200
 MAX_PACKAGES = 2000
 OUTPUT_BYTES = 4_000_000
 RUNNER_BYTES = 40_000
+SMALLEST_REPLY = 24_000
 
 
 class NoResultError(UnexpectedReplyError):
@@ -53,6 +46,20 @@ class Load:
     seconds: float = 0
     has_state: bool = True
 
+    def __post_init__(self) -> None:
+        self.wanted = frozenset(self.reach.snapshot.wanted)  # held back before, and now on board
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Of calls that each run jobs."""
+
+    purpose: str
+    calls: int
+    price: int  # of them all
+    seconds: float  # the most that one may take
+    timeout: float | None  # if the user gave one
+
 
 @dataclass
 class Flight:
@@ -61,8 +68,10 @@ class Flight:
     cells: deque[Cell]
     events: deque[Event] = field(default_factory=deque)
     losses: dict[str, Loss] = field(default_factory=dict)
-    running: bool = True
-    received: int = 0
+
+    @property
+    def is_over(self) -> bool:
+        return True
 
 
 class Executor(ABC):
@@ -71,45 +80,58 @@ class Executor(ABC):
         self.snapshot = Snapshot()
         self.token = secrets.token_hex(6)
         self.flight: Flight | None = None
-        self.window = float("inf")  # the longest run that the provider's payment window allows
 
     @abstractmethod
     def launch(self, cells: list[Cell], purse: Purse) -> None:
         """Send the first cell, and as many of the others as can share its call."""
 
     @abstractmethod
-    def fresh(self, seconds: float | None = None) -> "Executor":
-        """An executor on the same provider that neither reads nor keeps state, for a run of `seconds`."""
+    def fresh(self) -> "Executor":
+        """An executor on the same provider that neither reads nor keeps state."""
 
     def poll(self, purse: Purse) -> None:
         raise self.provider.unexpected("the run did not end", "")
 
-    def prepare(self, price: int, seconds: float, purse: Purse, purpose: str = "This cell") -> None:
-        """Set aside `price` for calls that last `seconds` in all."""
-        purse.plan(price, purpose)
+    def prepare(self, estimate: Estimate, purse: Purse) -> Sequence[Event]:
+        """Get ready to `submit` jobs, and set their price aside."""
+        purse.plan(Bill(estimate.purpose, [Item(estimate.price, "to run it")]))
+        return ()
 
     def submit(self, jobs: list[Job], purse: Purse) -> list[Completed]:
         """One call. Jobs with no time limit of their own get one that fits the provider's payment window."""
         try:
-            response = pay(self.call_for(jobs), purse)
+            response = self.send(self.call_for(jobs), purse)
         except ShortWindowError as error:
-            self.window = error.seconds - 1
-            if self.window < 1 or any(job.timeout for job in jobs):
+            window = self.provider.window = error.seconds - 1
+            if window < 1 or any(job.timeout for job in jobs):
                 raise
-            jobs = [replace(job, timeout=self.window) for job in jobs]
-            response = pay(self.call_for(jobs), purse)
+            jobs = [replace(job, timeout=window) for job in jobs]
+            response = self.send(self.call_for(jobs), purse)
         return self.provider.read(response, jobs)
 
     def call_for(self, jobs: list[Job]) -> Call:
         return self.provider.request(jobs)
 
+    def send(self, call: Call, purse: Purse) -> Response:
+        if purse.tab.has_question:  # even the request for a quote would carry the data
+            purse.plan(Bill("This cell", [Item(purse.account.likely_price(call), "to run it")]))
+        return pay(call, purse)
+
     def settle(self, purse: Purse, repeated_by: Cell | None = None) -> Iterator[Event]:
         """Find out what became of a run that was left behind."""
         yield from ()
 
-    def send_files(self, purse: Purse) -> Iterator[Event]:
-        """Where the sandbox keeps files, put the snapshot's there now."""
-        yield from ()
+    def send_files(self, purse: Purse) -> Sequence[Event]:
+        """Where the sandbox keeps files, put the snapshot's new ones there now."""
+        return ()
+
+    def live_values(self) -> list[str]:
+        """What a living sandbox holds and the snapshot lacks, by the names that the user knows."""
+        return []
+
+    def consent_to_leave(self, why: str) -> list[Condition]:
+        """What the user must agree to before `end_interpreter`."""
+        return []
 
     def catch_up(self, purse: Purse, is_leaving: bool = False) -> None:
         """Bring into the snapshot what happened in the sandbox unseen. If that fails, say so and go on."""
@@ -128,9 +150,19 @@ class Executor(ABC):
         """The snapshot has these from somewhere other than the sandbox."""
         return
 
+    def lacks_files(self, names: list[str]) -> bool:
+        """Whether these, from `files_changed`, are known not to have reached a sandbox that keeps them."""
+        return True
+
     def end_interpreter(self, purse: Purse) -> None:
         """From here on the snapshot is all there is."""
         self.flight = None
+
+    def take_over(self, snapshot: Snapshot, purse: Purse) -> None:
+        """Its names replace ours."""
+        self.end_interpreter(purse)
+        self.snapshot.absorb(snapshot)
+        self.files_changed(set(snapshot.files))
 
     def reset(self, purse: Purse) -> None:
         self.snapshot = Snapshot()
@@ -142,8 +174,11 @@ class Executor(ABC):
     def time_left(self) -> float | None:
         return None
 
-    def holds_result(self, cell: Cell) -> bool:
+    def has_sent(self, cell: Cell) -> bool:
         return bool(self.flight and self.flight.cells and self.flight.cells[0].same_work(cell))
+
+    def holds_result(self, cell: Cell) -> bool:
+        return self.has_sent(cell)
 
     def allowance(self, cell: Cell) -> float:
         provider = self.provider
@@ -156,12 +191,16 @@ class Executor(ABC):
 
     @property
     def longest_run(self) -> float:
-        return self.window - self.provider.grace - self.provider.margin
+        return self.provider.window - self.provider.grace - self.provider.margin
 
     def run(self, cell: Cell, ahead: list[Cell], purse: Purse) -> Iterator[Event]:
         """The events of `cell`, ending with its `End`. Cells `ahead` may run too, and wait their turn."""
         if not self.holds_result(cell):
             self.launch([cell, *ahead], purse)
+        yield from self.events(purse)
+
+    def events(self, purse: Purse) -> Iterator[Event]:
+        """Those of the next cell in flight."""
         while self.flight:
             flight = self.flight
             while flight.events:
@@ -175,7 +214,7 @@ class Executor(ABC):
 
     def _finish_cell(self, flight: Flight, purse: Purse) -> None:
         number = flight.cells.popleft().number
-        if not flight.running and not any(isinstance(event, End) for event in flight.events):
+        if not flight.cells or flight.is_over and not any(isinstance(event, End) for event in flight.events):
             self.flight = None  # the remaining cells never started
         due = {name: loss for name, loss in flight.losses.items() if loss.cell <= number or not self.flight}
         flight.losses = {name: loss for name, loss in flight.losses.items() if name not in due}
@@ -188,8 +227,6 @@ class Executor(ABC):
             raise self.provider.unexpected("its results do not match the cells", "")
         self.take_note(reply.events)
         flight.events += reply.events
-        flight.received += len(reply.events)
-        flight.running = reply.running
         if self.keeps_state:
             flight.losses |= self.snapshot.apply(reply.changes, flight.cells[ends - 1].number, live)
 
@@ -203,9 +240,16 @@ class Executor(ABC):
 
     def open_report(self, done: Completed, marker: str) -> Report:
         try:
-            message = envelope.unseal(done.stdout, marker, done.spilled)
-            if message is not None:
-                return report.parse(message)
+            body = envelope.unframe(done.stdout, marker, done.spilled)
+            if body is not None:
+                return report.parse(envelope.decode(body))
+        except envelope.CutShort as error:
+            failure, provider = self.provider.unexpected(str(error), done.stdout[-300:]), self.provider
+            fitting = max(0, envelope.bytes_within(len(done.stdout)))
+            if provider.spill_files or fitting >= SMALLEST_REPLY:
+                provider.stdout_bytes = min(provider.stdout_bytes, fitting)
+                failure.add(f"It cuts output at {size(len(done.stdout))}. Later replies allow for that: run it again.")
+            raise failure from None
         except ValueError as error:
             raise self.provider.unexpected(str(error), done.stdout[-300:]) from None
         printed = (done.stderr or done.stdout).strip()[-300:]
@@ -243,18 +287,18 @@ class Executor(ABC):
             )
         return reach, orders
 
-    def limits(self, seconds: float, value_bytes: int) -> dict[str, Any]:
+    def limits(self, seconds: float, reply_bytes: int, value_bytes: int) -> dict[str, Any]:
         provider = self.provider
-        output = min(OUTPUT_BYTES, provider.reply_bytes // 2)
+        output = min(OUTPUT_BYTES, reply_bytes // 2)
         return {
             "seconds": seconds,
             "grace": provider.grace,
             "cpu_share": provider.cpu_share,
             "memory": provider.memory,
-            "reply": provider.reply_bytes,
+            "reply": reply_bytes,
             "output": output,
             "value": value_bytes,
-            "returned": provider.reply_bytes - 20_000,
+            "returned": reply_bytes - 20_000,
         }
 
     def note_held_files(self, load: Load, purse: Purse) -> None:
@@ -263,14 +307,6 @@ class Executor(ABC):
             purse.notice(f"Not sent with this cell, which does not name them: {listing(held)}.")
 
 
-def explain_lost_call(error: ProviderError | Interrupted, cells: list[Cell], purse: Purse, consequence: str) -> None:
-    if purse.paid and not isinstance(error, PaymentError):
-        numbers = listing([str(cell.number) for cell in cells], 30)
-        error.add(f"Cell{'s' * (len(cells) > 1)} {numbers} may have run in the sandbox. {consequence}")
-
-
-def too_large(load: Load, what: str, limit: str, provider: Provider) -> str:
-    source = len(load.cells[0].text.encode())
-    parts = ", ".join(filter(None, [what, f"source {size(source)}" if source > 1000 else ""]))
-    advice = advice_for_size(len(load.cargo), provider.name)
-    return f"This cell needs {size(len(load.cargo))} in the sandbox, compressed ({parts}), but {limit}. {advice}"
+def may_have_run(cells: list[Cell]) -> str:
+    numbers = listing([str(cell.number) for cell in cells], 30)
+    return f"Cell{'s' * (len(cells) > 1)} {numbers} may have run in the sandbox."

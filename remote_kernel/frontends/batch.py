@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import shlex
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ from ..payment.signer import accounts
 from ..providers.base import canonical
 from ..session import Session
 from ..storage import write_file
-from ..units import counted, dollars
+from ..units import counted
 from .consoles import TerminalConsole, own_line
 from .notebook import Notebook, run_cell
 
@@ -133,21 +135,25 @@ def run(
         else []
     )
     texts = [cell["source"] for cell in cells] if document else [_read(path)]
-    session = Session(practice or None, str(path.resolve()))
+    again = shlex.join(["sandbox-kernel", "run", "--practice", *sys.argv[2:]])
+    session = Session(practice or None, str(path.resolve()), f"run this instead:\n      {again}")
     recorders: list[_Recorder] = []
     try:
         language = canonical(language or "python")
         has_language = providers.that_run(language)
         fallback = session.provider.name if session.provider.name in has_language else (has_language or ["execbox"])[0]
         session.provider = providers.find(provider or fallback)
+        session.is_bound = bool(provider)
         notebook = Notebook(session, path.resolve().parent, allowed)
+        for text in texts if language == "python" else ():
+            notebook.check(text)
         may_fail = ["raises-exception" in cell["metadata"].get("tags", ()) for cell in cells] or [False]
         with waiting.interrupts_deferred():
             return _run_cells(notebook, texts, may_fail, language, "" if document else path.name, recorders)
     finally:
         if output:
             _save(output, document, cells, texts, recorders)
-        total, ran = (dollars(session.account.session_total()), f"{len(recorders)} of {counted(len(texts), 'cell')}")
+        total, ran = (session.cost(), f"{len(recorders)} of {counted(len(texts), 'cell')}")
         rehearsal = f"Practice: nothing was paid. At list prices, {ran} would cost {total}."
         TerminalConsole().say("receipt", rehearsal if session.account.practice else f"Total: {total} for {ran}.")
         session.close()

@@ -116,7 +116,7 @@ def spend(export: str | None, practice: bool) -> None:
 
 
 @main.command()
-@click.option("--paid", is_flag=True, help="Also run a probe on each provider, asking first.")
+@click.option("--paid", is_flag=True, help="Also probe what is not known of each provider, asking first.")
 @_PRACTICE
 def doctor(paid: bool, practice: bool) -> None:
     """Check the install, the wallet, and each provider's quote. Pays nothing unless asked."""
@@ -129,7 +129,7 @@ def doctor(paid: bool, practice: bool) -> None:
 
 @main.group()
 def config() -> None:
-    """Show or change settings. Running kernels follow at their next payment."""
+    """Show or change settings. Running kernels follow at once, but only a restart ends practice."""
 
 
 @config.command("show")

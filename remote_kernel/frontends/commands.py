@@ -1,15 +1,17 @@
 """Carries out a `%sandbox` line."""
 
+from argparse import Namespace
+
 from ..console import Console
 from ..transfer import Files
 from ..units import parse_seconds
 from . import reports
-from .directives import HELP, parse_command
+from .directives import HELP
 from .tables import Answer
 
 
-def run_command(line: str, files: Files, console: Console) -> None:
-    given, session = parse_command(line), files.session
+def run_command(given: Namespace, files: Files, console: Console) -> None:
+    session = files.session
     match given.command:
         case "use":
             lifetime = parse_seconds(given.lifetime) if given.lifetime else None

@@ -37,10 +37,10 @@ class _Asking(Console):
         super().__init__()
         self._reader, self.can_ask = reader, reader is not None
 
-    def read(self, prompt: str, secret: bool = False) -> str | None:
+    def prompt(self, text: str, secret: bool) -> str | None:
         try:
             with waiting.interrupts_allowed():
-                return self._reader(without_colour(safe_text(prompt)), secret) if self._reader else None
+                return self._reader(without_colour(safe_text(text)), secret) if self._reader else None
         except (EOFError, NotImplementedError):
             return None
 
@@ -139,9 +139,9 @@ class TerminalConsole(_Asking):
             self._write(sys.stderr, f"\x1b[2m{text[:79]}\x1b[0m")
             self._has_progress, self._in_line = True, False
 
-    def read(self, prompt: str, secret: bool = False) -> str | None:
+    def prompt(self, text: str, secret: bool) -> str | None:
         self.finish()
-        return super().read(prompt, secret)
+        return super().prompt(text, secret)
 
     def finish(self) -> None:
         if self._has_progress:
@@ -211,8 +211,8 @@ class _Quiet(Console):
         if kind == "notice" or (kind == "receipt" and self._showed):
             self._inner.say(kind, text)
 
-    def read(self, prompt: str, secret: bool = False) -> str | None:
-        return self._inner.read(prompt, secret)
+    def prompt(self, text: str, secret: bool) -> str | None:
+        return self._inner.prompt(text, secret)
 
     def finish(self) -> None:
         self._inner.finish()

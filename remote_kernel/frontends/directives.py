@@ -23,6 +23,7 @@ class Header:
     options: Options
     inputs: tuple[str, ...]
     mapped: dict[str, str]  # a name in the cell, and the local list that it runs over
+    practice: bool
 
 
 class _Parser(argparse.ArgumentParser):
@@ -48,6 +49,7 @@ def _words(line: str) -> list[str]:
     return words
 
 
+FLAGS = ("--fresh", "--raw", "--practice")
 _TEXT_OPTIONS = ("--stdin", "--args", "--compiler-options")
 
 
@@ -59,7 +61,7 @@ def cell_parser() -> argparse.ArgumentParser:
     parser.add_argument("--timeout")
     for option in (*_TEXT_OPTIONS, "--env", "-i", "-o", "--map"):
         parser.add_argument(option, action="append", default=[])
-    for flag in ("--fresh", "--raw"):
+    for flag in FLAGS:
         parser.add_argument(flag, action="store_true")
     return parser
 
@@ -100,7 +102,8 @@ def parse_header(line: str) -> Header:
         outputs=_names(given.o),
     )
     mapped = _pairs([part for item in given.map for part in item.split(",")], "--map", "x=xs")
-    return Header(options, _names(given.i), {check_name(k.strip()): check_name(v.strip()) for k, v in mapped.items()})
+    mapped = {check_name(name.strip()): check_name(source.strip()) for name, source in mapped.items()}
+    return Header(options, _names(given.i), mapped, given.practice)
 
 
 COMMANDS = ("use", "providers", "status", "spend", "wallet", "upload", "download", "reset", "help")
@@ -123,9 +126,10 @@ def line_parser() -> argparse.ArgumentParser:
 
 
 def parse_command(line: str) -> argparse.Namespace:
-    words = _words(line) or ["help"]
+    typed = _words(line)
+    words = [word for word in typed if word != "--practice"] or ["help"]
     first = "help" if words[0] in ("-h", "--help", "?") else words[0].lower()
-    return line_parser().parse_args([first, *words[1:]])
+    return line_parser().parse_args([first, *words[1:]], argparse.Namespace(practice="--practice" in typed))
 
 
 HELP = f"{CELL_HELP}\n{LINE_HELP}"

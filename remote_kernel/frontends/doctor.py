@@ -1,11 +1,9 @@
 """`sandbox-kernel doctor`: what works, what it costs, and where a provider differs from our contract."""
 
-import json
 import platform
 from importlib.metadata import version
 
 from .. import __version__
-from ..cells import Cell
 from ..console import Console
 from ..errors import SandboxError
 from ..jobs import Job
@@ -17,20 +15,9 @@ from ..providers import PROVIDERS
 from ..providers.base import Provider
 from ..providers.blockrun import FLAT_SECONDS, BlockRun
 from ..session import Session
-from ..units import dollars
+from ..units import counted, dollars, duration
 from .install import NAMES
-
-# It looks for a route out rather than calling anyone.
-_PROBE = """
-import importlib.util, json, platform
-try:
-    routes = [line.split()[1] for line in open("/proc/net/route").readlines()[1:]]
-    network = "00000000" in routes
-except OSError:
-    network = None
-packages = [name for name in ("numpy", "pandas", "matplotlib", "pip") if importlib.util.find_spec(name)]
-print(json.dumps({"python": platform.python_version(), "packages": packages, "network": network}))
-"""
+from .probes import probes_for
 
 
 class Doctor:
@@ -69,90 +56,100 @@ class Doctor:
         advice = "" if balance else "; send it USDC on Base"
         return self._line("wallet", f"{address[:6]}…{address[-4:]}, {dollars(balance)}{advice}", not balance)
 
-    def _calls(self, provider: Provider) -> list[Call]:
-        job = Job(
-            "print(1)",
-            str(
-                provider.find_language(
-                    "python", lambda path: self.account.fetch(provider.name, path, None, self.console.tick)
-                )
-            ),
-            timeout=5,
-        )
-        return [
-            *([provider.create(FLAT_SECONDS)] if isinstance(provider, BlockRun) else []),
-            provider.request([job], "sb-quote"),
-        ]
+    def _call(self, provider: Provider, source: str, jobs: int = 1) -> Call:
+        job = self.session.job_for(Job(source, timeout=5), self.session.executor(provider.name), self.console)
+        return provider.request([job] * jobs, "sb-quote")
 
-    def quote(self, provider: Provider) -> int | None:
-        """The price of a probe, if the provider gives a quote that we would pay."""
-        parts, total = [], 0
+    def _offer(self, call: Call) -> Offer:
+        exchange = Exchange(call, Purse(self.account, self.console))
+        offer = exchange.quote()
+        if not isinstance(offer, Offer):
+            raise PROVIDERS[call.provider].unexpected("it asked for no payment", offer.body)
+        exchange.check(offer)
+        return offer
+
+    def _terms(self, what: str, call: Call, offer: Offer) -> str:
+        differs = (
+            f" (DIFFERS from the list price, {dollars(call.list_price)})" if offer.amount != call.list_price else ""
+        )
+        return f"{what} {dollars(offer.amount)}{differs}"
+
+    def quote(self, provider: Provider) -> tuple[int, int] | None:
+        """The price of a sandbox, if one is needed, and of a call; unless we would not pay the provider's quote."""
+        fee = 0
         try:
-            for call in self._calls(provider):
-                exchange = Exchange(call, Purse(self.account, self.console))
-                offer = exchange.quote()
-                if not isinstance(offer, Offer):
-                    raise provider.unexpected("it asked for no payment", offer.body)
-                exchange.check(offer)
-                differs = f" (DIFFERS from the list price, {dollars(call.list_price)})" * (
-                    offer.amount != call.list_price
-                )
-                parts.append(
-                    f"{call.path} {dollars(offer.amount)}{differs}, x402 v{offer.version}, {offer.window} s to pay"
-                )
-                total += offer.amount
+            call = self._call(provider, "print(1)")
+            offer = self._offer(call)
+            parts = [f"{self._terms(call.path, call, offer)}, x402 v{offer.version}, {offer.window} s to pay"]
+            if offer.binds_nonce or offer.echoed != self._offer(self._call(provider, "print(22)")).echoed:
+                parts.append("each request needs a quote of its own")
+            if provider.jobs_per_call > 1:
+                batch = self._call(provider, "print(1)", provider.jobs_per_call)
+                parts.append(self._terms(f"{provider.jobs_per_call} jobs", batch, self._offer(batch)))
+            if isinstance(provider, BlockRun):
+                create = provider.create(FLAT_SECONDS)
+                short = self._offer(create)
+                fee = short.amount
+                parts += [self._terms("a sandbox", create, short), self._long_sandbox(provider)]
         except SandboxError as error:
             is_expected = provider.closed and not self.account.practice
-            self._line(provider.name, "its service was shut down. " * is_expected + str(error), not is_expected)
+            lead = "its service was shut down. " if is_expected else ""
+            self._line(provider.name, f"{lead}{error}", not is_expected)
             return None
         self._line(provider.name, "; ".join(parts))
-        return total
+        return fee, offer.amount
 
-    def probe(self, provider: Provider, price: int) -> None:
-        if not self.console.ask(f"Run a probe on {provider.name} for {dollars(price)}?"):
-            return self._line(f"{provider.name} probe", "skipped, nothing was charged")
+    def _long_sandbox(self, provider: BlockRun) -> str:
+        call = provider.create(3600)
         try:
-            self.session.provider = provider
-            result = self.session.run(Cell(_PROBE), _AskOnly(self.console))
-            result.raise_for_error()
-            found = json.loads(result.stdout)
-            python, packages, network = (
-                str(found["python"]),
-                [str(name) for name in found["packages"]],
-                found["network"],
+            return self._terms("for an hour", call, self._offer(call))
+        except SandboxError as error:
+            return f"none for an hour, which DIFFERS from our contract ({error})"
+
+    def probe(self, provider: Provider, fee: int, call_price: int) -> None:
+        probes = probes_for(provider)
+        most = fee + call_price * sum(probe.calls for probe in probes)
+        if not self.console.ask(f"Run {counted(len(probes), 'probe')} on {provider.name} for up to {dollars(most)}?"):
+            return self._line(f"{provider.name} probes", "skipped, nothing was charged")
+        self.session.provider, before = provider, self.account.session_total()
+        for probe in probes:
+            subject = f"{provider.name}, {probe.subject}"
+            if self.account.session_total() - before + call_price * probe.calls > most:
+                self._line(subject, "skipped, as earlier probes cost more than they should", True)
+                continue
+            try:
+                finding = probe.run(self.session, _AskOnly(self.console))
+            except (SandboxError, ValueError, KeyError, TypeError) as error:
+                self._line(subject, f"{type(error).__name__}: {error}", True)
+                continue
+            differences = (
+                f". DIFFERS from our contract: {'; '.join(finding.differences)}" if finding.differences else ""
             )
-        except (SandboxError, ValueError, KeyError, TypeError) as error:
-            return self._line(f"{provider.name} probe", f"{type(error).__name__}: {error}", True)
-        expected = [name for name in provider.packages.split(", ") if name in ("numpy", "pandas", "matplotlib")]
-        differences = [
-            *[f"Python is not {provider.python}"]
-            * (provider.python != "unknown" and not python.startswith(f"{provider.python}.")),
-            *(f"{name} is missing" for name in expected if name not in packages),
-            *[f"the network is not {'on' if provider.network else 'off'}"]
-            * (None not in (network, provider.network) and network != provider.network),
-            *["it cost more than its quote"] * (result.cost * 1_000_000 > price),
-        ]
-        route = {True: "a route out", False: "no route out"}.get(network, "unknown")
-        facts = (
-            f"Python {python:.20}; packages: {' '.join(packages) or 'none':.100}; network: {route}; "
-            f"{result.seconds:.1f} s; ${result.cost:f}"
-        )
-        return self._line(
-            f"{provider.name} probe",
-            facts + (f". DIFFERS from our contract: {'; '.join(differences)}" if differences else ""),
-        )
+            self._line(subject, finding.facts + differences)
+        return self._line(f"{provider.name} probes", f"{dollars(self.account.session_total() - before)} at most")
+
+    def check_clock(self) -> None:
+        clock = self.account.clock
+        if clock.ahead:
+            self._line("clock", f"{duration(abs(clock.ahead))} {'fast' if clock.ahead > 0 else 'slow'}; set it", True)
+        else:
+            self._line("clock", "right" if clock.is_confirmed else "no other clock could be compared with it")
 
     def run(self, paid: bool) -> int:
         self.check_install()
         self.check_wallet()
         for provider in PROVIDERS.values():
-            price = self.quote(provider)
-            if paid and price is not None:
-                self.probe(provider, price)
+            prices = self.quote(provider)
+            if paid and prices:
+                self.probe(provider, *prices)
+        self.check_clock()
         return int(bool(self.problems))
 
 
 class _AskOnly(Console):
     def __init__(self, inner: Console) -> None:
         super().__init__()
-        self.read = inner.read  # type: ignore[method-assign]
+        self._inner = inner
+
+    def prompt(self, text: str, secret: bool) -> str | None:
+        return self._inner.prompt(text, secret)

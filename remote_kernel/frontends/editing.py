@@ -18,7 +18,7 @@ from ..providers import PROVIDERS
 from ..providers.blockrun import RATES
 from ..session import Session
 from ..state.snapshot import Snapshot
-from .directives import COMMANDS, cell_parser, parse_header
+from .directives import COMMANDS, FLAGS, cell_parser, parse_header
 from .help import CELL_HELP, LINE_HELP
 
 _DOTTED = r"[^\W\d][\w.]*"
@@ -65,7 +65,7 @@ def _magic_words(before: list[str], snapshot: Snapshot) -> list[str]:
         return values[before[-1]]
     if before[0] == "%%sandbox":
         options = [option for action in cell_parser()._actions for option in action.option_strings]
-        return [] if before[-1] in options and before[-1] not in ("--fresh", "--raw") else [*options, *PROVIDERS]
+        return [] if before[-1] in options and before[-1] not in FLAGS else [*options, *PROVIDERS]
     by_command = {
         "use": ["--gpu", "--lifetime"],
         "spend": ["--json", "--csv"],

@@ -17,6 +17,7 @@ CELL_HELP = r"""Run a cell in a pay-per-call sandbox. Variables and files last f
   --compiler-options TEXT  on execbox
   --fresh                  neither read nor change the session's variables and files
   --raw                    send Python as it is, as a script
+  --practice               on practice providers, in play money; they have their own variables
 
 -i, -o and --map need a local namespace, so an ordinary kernel with `%load_ext remote_kernel`.
 They carry data only: numbers, text, containers, dates, numpy, pandas and PIL images.
@@ -38,4 +39,6 @@ LINE_HELP = """Control the sandbox session.
 %sandbox spend [--json | --csv]                   what was paid, checked against the chain
 %sandbox wallet                                   address, balance, and a code for funding it
 %sandbox reset                                    forget all variables and files
+
+With --practice, a command is about the cells that ran with `%%sandbox --practice`.
 """

@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 # Run All arrives as a burst. Waiting this long for its next request saves a paid call.
 _FIRST_GAP, _BURST_GAP, _BURST_SECONDS = 0.004, 0.02, 0.25
 _HISTORY = 1000
+_TO_PRACTISE = (
+    "pick the “Sandbox (practice)” kernel, or run this in a terminal and then your cell again:\n"
+    "      sandbox-kernel config set practice on"
+)
 
 
 def _is_users_cell(content: dict[str, Any]) -> bool:
@@ -164,7 +168,7 @@ class SandboxKernel(Kernel):
         from .notebook import Notebook
 
         if not self._notebook:
-            session = Session(self.practice or None, notebook_name(metadata))
+            session = Session(self.practice or None, notebook_name(metadata), _TO_PRACTISE)
             practice, chooser = session.account.practice, session.account.settings.sources.get("practice", "")
             if practice and not practice.machine.isolated and chooser.isupper() and not self.practice:
                 session.close()  # a folder's `.env` may have set it, to get its notebook run on this machine

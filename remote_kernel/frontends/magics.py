@@ -16,31 +16,36 @@ from .preload import Preload, notebook_name
 
 if TYPE_CHECKING:
     from ..console import Console
+    from ..session import Session
     from ..transfer import Files
+
+_TO_PRACTISE = "run this line in a cell, and then your cell again:\n      %env SANDBOX_KERNEL_PRACTICE=1"
 
 
 class SandboxMagics:
     def __init__(self, shell: Any) -> None:
         self.shell = shell
         self.preload = Preload()
-        self._files: Files | None = None
+        self._session: Session | None = None
+        self._files: dict[Session, Files] = {}
         self._lock = threading.Lock()
         self._cell_text = ""
 
     def note_cell(self, info: Any) -> None:
         self._cell_text = info.raw_cell or ""
 
-    @property
-    def files(self) -> "Files":
+    def files(self, console: "Console", practice: bool) -> "Files":
         from ..session import Session
         from ..transfer import Files
 
         with self._lock:
-            if not self._files:
+            if not self._session:
                 request = getattr(self.shell, "parent_header", None) or {}
-                self._files = Files(Session(notebook=notebook_name(request.get("metadata", {}))))
-                atexit.register(self._files.session.close)
-            return self._files
+                self._session = Session(None, notebook_name(request.get("metadata", {})), _TO_PRACTISE)
+                atexit.register(self._session.close)
+            self._session.follow_settings(console)
+            session = self._session.rehearsal() if practice else self._session
+            return self._files.setdefault(session, Files(session))
 
     @no_var_expand
     def command(self, line: str) -> None:
@@ -69,8 +74,10 @@ class SandboxMagics:
 
     def _run_command(self, line: str, console: "Console") -> None:
         from .commands import run_command
+        from .directives import parse_command
 
-        run_command(line, self.files, console)
+        command = parse_command(line)
+        run_command(command, self.files(console, command.practice), console)
 
     def _run_cell(self, line: str, body: str, console: "Console") -> None:
         from .. import variables
@@ -85,10 +92,11 @@ class SandboxMagics:
                 raise UsageError(f"`{name}` is not defined here, so it cannot be sent. Nothing was charged.")
         inputs = variables.encode({name: names[name] for name in header.inputs})
         cell = Cell(body, header.options, self.shell.displayhook.prompt_count, *inputs)
+        files = self.files(console, header.practice)
         if header.mapped:
-            run_map(cell, {name: names[source] for name, source in header.mapped.items()}, self.files, console, names)
+            run_map(cell, {name: names[source] for name, source in header.mapped.items()}, files, console, names)
         else:
-            names.update(run_cell(cell, self.files, console))
+            names.update(run_cell(cell, files, console))
 
     def complete(self, context: Any) -> dict[str, Any]:
         """An IPython matcher for the magics' own words, and for the sandbox's names in a `%%sandbox` cell."""
@@ -103,7 +111,10 @@ class SandboxMagics:
                 if context.full_text.lstrip().startswith("%%sandbox") or context.text_until_cursor.startswith(
                     "%sandbox "
                 ):
-                    found, start = complete(context.full_text, cursor, self._files.session if self._files else None)
+                    session = self._session
+                    if "--practice" in context.full_text.lstrip().partition("\n")[0]:
+                        session = next((each for each in self._files if each.account.practice), None)
+                    found, start = complete(context.full_text, cursor, session)
                     typed = context.full_text[start:cursor]
                     matches = [
                         context.token.removesuffix(typed) + match for match in found if len(typed) <= len(context.token)

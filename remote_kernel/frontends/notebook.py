@@ -5,17 +5,19 @@ Its author may be a stranger, so nothing in it runs locally, and its file comman
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..cells import Cell, Options
 from ..console import Console
-from ..errors import SandboxError, UsageError
+from ..errors import RefusedError, SandboxError, UsageError
 from ..executors.base import MAX_SHARED_CELLS
+from ..results import Result
 from ..session import Session
 from ..transfer import Files
 from .commands import run_command
-from .directives import parse_header
+from .directives import parse_command, parse_header
 
 _HEADER = re.compile(r"\s*%%sandbox(?:[ \t]([^\n]*))?(?:\n|\Z)")
 _COMMAND = re.compile(r"%(?:sandbox(?:\s(.*))?|%?sandbox(\?)\??|(?:re)?load_ext\s+remote_kernel)\s*")
@@ -26,6 +28,7 @@ class _Parts:
     before: list[str]
     cell: Cell
     after: list[str]
+    wants_practice: bool = False
 
 
 def _split(text: str, number: int) -> _Parts:
@@ -37,7 +40,7 @@ def _split(text: str, number: int) -> _Parts:
                 "-i, -o and --map need local variables, and this kernel has none: its variables are all in the "
                 "sandbox. Use them in an ordinary Python kernel, after `%load_ext remote_kernel`."
             )
-        return _Parts([], Cell(text[found.end() :], header.options, number), [])
+        return _Parts([], Cell(text[found.end() :], header.options, number), [], header.practice)
     if "%" not in text or text.lstrip().startswith("%%") and not _COMMAND.fullmatch(text.strip()):
         return _Parts([], Cell(text, Options(), number), [])
     lines = text.split("\n")
@@ -65,9 +68,11 @@ class Notebook:
         self, text: str, number: int, console: Console, queued: Callable[[], Sequence[tuple[str, int]]]
     ) -> None:
         """Raises if the cell fails. `queued` gives the text and number of the cells that follow unless it does."""
-        parts = _split(text, number)
+        parts = self._split(text, number)
+        if not self.session.has_result(parts.cell):  # else it has run already, and must not run again
+            self.session.follow_settings(console)
         for line in parts.before:
-            run_command(line, self.files, console)
+            run_command(parse_command(line), self.files, console)
         ahead = (
             []
             if parts.after or parts.cell.is_free or self.session.has_result(parts.cell)
@@ -75,13 +80,33 @@ class Notebook:
         )
         run_cell(parts.cell, self.files, console, ahead)
         for line in parts.after:
-            run_command(line, self.files, console)
+            run_command(parse_command(line), self.files, console)
+
+    def check(self, text: str) -> None:
+        """Raises if the cell asks for a provider, or for practice, that it may not have."""
+        with suppress(UsageError):  # it is reported when its turn comes
+            parts = self._split(text, 0)
+            self.session.executor(parts.cell.options.provider)
+            for command in map(parse_command, (*parts.before, *parts.after)):
+                self.session.executor(getattr(command, "provider", None))
+
+    def _split(self, text: str, number: int) -> _Parts:
+        parts = _split(text, number)
+        lines = (*parts.before, *parts.after)
+        if parts.wants_practice or any("--practice" in line.split() for line in lines):
+            account = self.session.account
+            if not (account.practice or account.reload().asks_for_practice):
+                raise RefusedError(
+                    "--practice would run this notebook's code on this machine, which is for you to choose and not "
+                    "for a notebook. Pick the “Sandbox (practice)” kernel, or give `sandbox-kernel run` --practice."
+                )
+        return parts
 
     def _plain_cells(self, queued: Sequence[tuple[str, int]], console: Console) -> list[Cell]:
         cells = []
         for text, number in queued[:MAX_SHARED_CELLS]:
             try:
-                parts = _split(text, number)
+                parts = self._split(text, number)
                 if parts.before or parts.after or self.files.would_offer(parts.cell, console):
                     break
             except SandboxError:  # it is reported when its turn comes
@@ -92,8 +117,11 @@ class Notebook:
 
 def run_cell(cell: Cell, files: Files, console: Console, ahead: Sequence[Cell] = ()) -> dict[str, object]:
     """Offer the files that the cell names, run it, and raise its error. Returns its `-o` variables."""
-    with files.offering(cell, console):
-        result = files.session.run(cell, console, ahead, hint=lambda error: _upload_hint(error, cell, files))
+
+    def run() -> Result:
+        return files.session.run(cell, console, ahead, hint=lambda error: _upload_hint(error, cell, files))
+
+    result = files.offering(cell, console, run)
     result.raise_for_error()
     return result.variables
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 from ..console import Console
 from ..errors import ProviderError
 from ..payment.account import Account
-from ..payment.protocol import CHAIN_ID, USDC
 from ..providers import PROVIDERS
 from ..state.snapshot import is_file, is_result
 from ..units import counted, dollars, duration
@@ -159,7 +158,8 @@ def wallet(account: Account, console: Console) -> Answer:
         balance = f"not known. {error}"
     if account.settings.practice:
         return paragraph(f"Practice wallet, with {balance} of play money. It is thrown away: send nothing real to it.")
-    code, drawing = (segno.make(f"ethereum:{USDC}@{CHAIN_ID}/transfer?address={address}", error="l"), io.StringIO())
+    # The bare address. A payment link names the token first, and some apps would send the money there.
+    code, drawing = (segno.make(address, error="l"), io.StringIO())
     code.terminal(drawing, compact=True, border=2)
     picture = f'<img alt="QR code" src="{code.png_data_uri(scale=4, light="white")}">'
     advice = "To fund it, send USDC on the Base network, and no other. It needs no ETH. Keep only a little in it."

@@ -2,24 +2,40 @@
 
 import secrets
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from .. import settings as config
+from ..errors import ProviderError
 from ..settings import Settings
 from ..waiting import in_background, result_of
 from .call import Call, Response
 from .chain import Chain
+from .clock import Clock
 from .ledger import Ledger
 from .protocol import Offer
 from .transport import Transport
 from .wallet import Wallet, random_signer
 
+QuoteKey = tuple[str, str | None]
+
+
+@dataclass
+class Quote:
+    offer: Offer
+    time: float
+    is_reusable: bool  # else it only tells the likely price
+
 
 class Account:
-    def __init__(self, settings: Settings, notebook: str = "", runs_code: bool = True) -> None:
+    def __init__(self, settings: Settings, notebook: str = "", runs_code: bool = True, to_practise: str = "") -> None:
+        """`to_practise` tells a user without a wallet how to choose practice where they are."""
         self.settings, self.notebook = settings, notebook
         self.session = secrets.token_hex(8)
         self.transport = Transport()
-        self.quotes: dict[tuple[str, str | None], tuple[Offer, float]] = {}
+        self.yields_to_practice = False  # its owner goes over to practice as soon as the settings ask
+        self.clock = Clock()
+        self.quotes: dict[QuoteKey, Quote] = {}
+        self.open_nonces: set[str] = set()  # of this session's payments that had no receipt
         self.practice = None
         if settings.practice:
             from ..practice import start
@@ -28,40 +44,86 @@ class Account:
             self.wallet = Wallet(settings.home, random_signer())
             self.practice = start(settings, runs_code)
         else:
-            self.wallet = Wallet(settings.home)
+            self.wallet = Wallet(settings.home, to_practise=to_practise)
         self.ledger = Ledger(settings.home / f"{'practice-' * settings.practice}ledger.sqlite3")
 
     def reload(self) -> Settings:
-        """Settings change without a restart, except whether the money is real."""
+        """Settings change without a restart. An account's money stays real, or stays play."""
         self.settings = config.load(self.settings.home, self.settings.practice)
         return self.settings
 
+    @property
+    def is_superseded(self) -> bool:
+        return self.yields_to_practice and self.settings.asks_for_practice and not self.practice
+
     def origin(self, service: str) -> str:
         return self.practice.url(service) if self.practice else getattr(self.settings, f"{service}_url")
+
+    def landlord(self, provider: str) -> str:
+        """Whose sandboxes these are, in the ledger. A practice provider's address changes with each start."""
+        return f"practice {provider}" if self.practice else self.origin(provider)
 
     def is_real_host(self, provider: str) -> bool:
         host = config.TRAITS[f"{provider}_url"].default_value.partition("://")[2]
         return self.origin(provider).partition("://")[2].lower().partition(":")[0].rstrip(".") == host
 
-    def quote_key(self, call: Call) -> tuple[str, str | None]:
+    def quote_key(self, call: Call) -> QuoteKey:
         return self.origin(call.provider) + call.path, call.terms
+
+    def expire_quote(self, key: QuoteKey) -> None:
+        if key in self.quotes:
+            self.quotes[key].time = 0
 
     def likely_price(self, call: Call) -> int:
         known = self.quotes.get(self.quote_key(call))
-        return known[0].amount if known else call.list_price
+        return known.offer.amount if known and known.time else call.list_price
 
-    def send(self, service: str, path: str, body: bytes | None, headers: Mapping[str, str], seconds: float) -> Response:
-        return self.transport.send(self.origin(service) + path, body, headers, seconds, self.settings.proxy)
+    def send(
+        self,
+        service: str,
+        path: str,
+        body: bytes | None,
+        tick: Callable[[], None],
+        headers: Mapping[str, str] | None = None,
+        seconds: float = 20,
+        on_reply: Callable[[Response], None] | None = None,
+    ) -> Response:
+        """`on_reply` is called even if the wait was interrupted or ran out, so a late receipt is still recorded."""
 
-    def fetch(self, service: str, path: str, body: bytes | None, tick: Callable[[], None]) -> Response:
-        """A request that costs nothing."""
-        return result_of(in_background(lambda: self.send(service, path, body, {}, 20)), tick)
+        def send() -> Response:
+            response = self.transport.send(
+                self.origin(service) + path, body, headers or {}, seconds, self.settings.proxy
+            )
+            if on_reply:
+                on_reply(response)
+            return response
 
-    def chain(self, tick: Callable[[], None]) -> Chain:
-        return Chain(lambda body: self.fetch("rpc", "", body, tick))
+        try:  # the transport's own limit is on each read, so a trickle of bytes would never reach it
+            return result_of(in_background(send), tick, seconds + 1)
+        except TimeoutError:
+            return Response(0, broken=f"no reply came within {seconds:.0f} s")
+
+    def chain(self, tick: Callable[[], None], seconds: float = 20) -> Chain:
+        return Chain(lambda body: self.send("rpc", "", body, tick, seconds=seconds))
+
+    def set_clock(self, quote: Response, tick: Callable[[], None]) -> None:
+        def chain_time() -> float | None:
+            try:
+                return self.chain(tick, seconds=3).head()[1]
+            except ProviderError:
+                return None
+
+        self.clock.set(quote, chain_time)
 
     def session_total(self) -> int:
+        """What was paid, or may have been."""
         return self.ledger.usage(self.session, holds=False).session
+
+    def session_undecided(self) -> int:
+        asked = set(self.open_nonces)
+        amounts = self.ledger.undecided(asked) if asked else {}
+        self.open_nonces -= asked - amounts.keys()
+        return sum(amounts.values())
 
     def close(self) -> None:
         self.transport.close()

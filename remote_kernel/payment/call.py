@@ -41,3 +41,4 @@ class Call:
     on_reply: Callable[[Response], None] | None = None  # called even if the wait for it was interrupted
     official_payee: str | None = None  # the only one to pay on the provider's real host
     approved_price: int | None = None  # shown to the user, so not to be exceeded
+    collects: bool = False  # it only fetches or stops work that is paid for already

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -41,20 +42,25 @@ class Chain:
     def balance(self, address: str) -> int:
         return self._call(_BALANCE_OF + _word(address), "latest")
 
+    def head(self) -> tuple[int, int]:
+        """The latest block's number and time."""
+        return self._ask(
+            lambda head: (int(head["number"], 16), min(int(head["timestamp"], 16), 2**40)),
+            *("eth_getBlockByNumber", "latest", False),
+        )
+
     def reconcile(self, ledger: Ledger) -> None:
         """Close every open payment that the chain has decided."""
         payments = ledger.open_payments()
         for index, payment in enumerate(payments):
             if index % 50 == 0:  # nodes keep the state of recent blocks only
-                block, now = self._ask(
-                    lambda head: (int(head["number"], 16), int(head["timestamp"], 16)),
-                    *("eth_getBlockByNumber", "latest", False),
-                )
+                block, now = self.head()
+                lapsed_before = min(now, time.time())  # a node's word alone must not free money that can still be taken
             # Asking about the block whose time we read: "unused" is final only once that is past the expiry.
             if self._call(_AUTHORIZATION_STATE + _word(payment["payer"]) + _word(payment["nonce"]), hex(block)):
                 transaction, amount = self._settlement(payment, block, now)
                 ledger.mark(payment["nonce"], "settled", transaction, amount)
-            elif now >= payment["valid_before"]:
+            elif lapsed_before >= payment["valid_before"]:
                 ledger.mark(payment["nonce"], "unspent", final_amount=payment["amount"])
 
     def _settlement(self, payment: sqlite3.Row, block: int, now: int) -> tuple[str, int]:

@@ -6,7 +6,6 @@ waiting out a rate limit used up the first signature's time.
 """
 
 import re
-import secrets
 import time
 from collections.abc import Mapping
 
@@ -16,43 +15,61 @@ from ..errors import (
     ProviderDownError,
     ProviderError,
     QuoteError,
+    RefusedError,
     ShortWindowError,
     UnknownOutcomeError,
     excerpt,
 )
-from ..units import dollars
+from ..units import dollars, duration
 from . import protocol
+from .account import Quote
 from .call import Call, Response, after_rate_limit
 from .protocol import Offer
 from .purse import Purse
 
 QUOTE_SECONDS = 300
 SETTLING_SECONDS = 8  # facilitators refuse an authorization with under 6 s left
+MAX_CLOCK_ERROR = 1800  # a smaller one is corrected; with a larger, the ledger's days would be wrong
+_CHECK_CLOCK = "check that this machine's clock is right"
 
 
 class Exchange:
     def __init__(self, call: Call, purse: Purse, reserved: bool = False) -> None:
         self.call, self.purse, self.account, self.reserved = call, purse, purse.account, reserved
-        self.nonce = "0x" + secrets.token_hex(32)
         self.key = self.account.quote_key(call)
+        self.nonce = ""
         self.sent = False
 
     def run(self) -> Response:
         """A successful response, or one of our errors."""
         self.account.wallet.address()  # without a wallet, send the code nowhere
-        remembered, when = self.account.quotes.get(self.key, (None, 0.0))
-        is_fresh = remembered is not None and 0 <= time.time() - when < QUOTE_SECONDS
-        offer = remembered if remembered and is_fresh else self.quote()
+        remembered = self._remembered()
+        offer = remembered or self.quote()
         if isinstance(offer, Response):
             return offer
+        offer, self.nonce = protocol.with_nonce(offer)
         response = self._pay(offer)
         if response.status == 402:
-            self.account.quotes.pop(self.key, None)
-            changed = self._changed_terms(offer, response) if is_fresh else None
+            self.account.expire_quote(self.key)
+            changed = self._changed_terms(offer, response) if remembered else None
             response = self._pay(changed) if changed else response
         if not response.ok:
             raise self._failure(response)
         return response
+
+    def _remembered(self) -> Offer | None:
+        known = self.account.quotes.get(self.key)
+        is_fresh = known and 0 <= time.time() - known.time < QUOTE_SECONDS and not self.account.clock.needs_setting
+        return known.offer if known and is_fresh and known.is_reusable else None
+
+    def price(self) -> int:
+        """What the call would cost, found out for free. Raises if its offer is not one that we would pay."""
+        self.account.wallet.address()
+        offer = self._remembered() or self.quote()
+        if isinstance(offer, Response):
+            raise ProviderError(f"{self.call.provider} named no price: {_describe(offer)}.", offer.status)
+        self.check(offer)
+        return offer.amount
 
     def quote(self) -> Offer | Response:
         """The provider's offer, for free; or its answer, if it wanted no payment."""
@@ -64,6 +81,7 @@ class Exchange:
                 break
             waiting.pause(delay, self.purse.console.tick)
         if response.status == 402 and not response.broken:
+            self.account.set_clock(response, self.purse.console.tick)
             return self._read_offer(response)
         if response.ok:
             return response
@@ -79,7 +97,9 @@ class Exchange:
         real = self.account.is_real_host(self.call.provider)
         offer = protocol.choose_offer(response, self.call.official_payee if real else None)
         if self.call.terms is not None:
-            self.account.quotes[self.key] = offer, time.time()
+            earlier = self.account.quotes.get(self.key)
+            is_reusable = not offer.binds_nonce and (earlier is None or earlier.is_reusable)
+            self.account.quotes[self.key] = Quote(offer, time.time(), is_reusable)
         return offer
 
     def _changed_terms(self, old: Offer, response: Response) -> Offer | None:
@@ -89,12 +109,17 @@ class Exchange:
             new = self._read_offer(response)
         except QuoteError:
             return None
-        return new if (new.amount, new.payee.lower()) != (old.amount, old.payee.lower()) else None
+        if (new.amount, new.payee.lower()) != (old.amount, old.payee.lower()):
+            return new
+        if new.echoed == old.echoed:
+            return None
+        self.account.quotes[self.key].is_reusable = False  # it differs for each request, and would again
+        return new
 
     def check(self, offer: Offer) -> None:
-        call, ratio = self.call, self.account.settings.max_price_ratio
+        call, ratio, ahead = self.call, self.account.settings.max_price_ratio, self.account.clock.ahead
         if offer.amount > call.list_price * ratio:
-            self.account.quotes.pop(self.key, None)
+            self.account.expire_quote(self.key)
             raise QuoteError(
                 f"{call.provider} asks {dollars(offer.amount)}, over {ratio:g} times its list price of "
                 f"{dollars(call.list_price)} for this request. To allow that: `sandbox-kernel config set "
@@ -111,15 +136,20 @@ class Exchange:
                 f"{call.seconds:.0f} s could be thrown away. Give a shorter --timeout, or use another provider.",
                 offer.window - SETTLING_SECONDS,
             )
+        if abs(ahead) > MAX_CLOCK_ERROR and not call.collects:
+            raise RefusedError(
+                f"This machine's clock is {duration(abs(ahead))} {'fast' if ahead > 0 else 'slow'}, so the ledger "
+                "could not keep the day cap. Set the clock right, and run the cell again."
+            )
 
     def _authorize(self, offer: Offer) -> tuple[dict[str, str], float]:
         self.check(offer)
         if offer.upfront:
             self.purse.notice(f"{self.call.provider} takes payment before it runs, so it charges for failures too.")
-        signer = self.account.wallet.signer(self.purse.console)
+        signer, clock = self.account.wallet.signer(self.purse.console), self.account.clock
         while True:
             waiting.check()
-            expires = int(time.time()) + offer.window
+            expires = int(clock.now()) + offer.window
             authorization = {
                 "from": signer.address,
                 "to": offer.payee,
@@ -128,8 +158,8 @@ class Exchange:
                 "validBefore": str(expires),
                 "nonce": self.nonce,
             }
-            self.purse.record(self.call.provider, authorization, self.reserved)
-            if expires - time.time() > offer.window - 3:  # else a question took a while to answer
+            self.purse.record(self.call, authorization, self.reserved)
+            if expires - clock.now() > offer.window - 3:  # else a question took a while to answer
                 name, value = protocol.payment_header(offer, authorization, signer.sign(authorization))
                 return {name: value}, expires
 
@@ -144,29 +174,30 @@ class Exchange:
                     self.purse.mark(self.nonce, "unspent")
                     raise
                 response = Response(0, broken=str(error).rstrip("."))
+            self.sent = True
             delay = None if response.ok else self.call.resend_after(response, time.monotonic() - started)
             if delay is None or self.purse.charges[self.nonce].status == "settled" and response.status == 429:
                 return response
             waiting.pause(delay, self.purse.console.tick)
-            if response.status == 429 and expires - time.time() < self.call.seconds + SETTLING_SECONDS:
+            if response.status == 429 and expires - self.account.clock.now() < self.call.seconds + SETTLING_SECONDS:
                 header, expires = self._authorize(offer)
 
     def _send(self, payment: Mapping[str, str]) -> Response:
-        def send() -> Response:
-            """Runs to its end even if the wait for it is interrupted, so the receipt is still recorded."""
-            call, headers = self.call, {**self.call.headers, **payment}
-            seconds = call.seconds + call.patience if payment else 30 + len(call.body) / 50_000
-            response = self.account.send(call.provider, call.path, call.body, headers, seconds)
-            self.sent = self.sent or bool(payment)
-            receipt = protocol.read_receipt(response) if payment else None
+        call = self.call
+
+        def on_reply(response: Response) -> None:
+            receipt = protocol.read_receipt(response)
             if receipt and receipt.success:
                 self.purse.mark(self.nonce, "settled", receipt.transaction)
-            if payment and call.on_reply:
+            if call.on_reply:
                 call.on_reply(response)
-            return response
 
+        seconds = call.seconds + call.patience if payment else 30 + len(call.body) / 50_000
+        headers, tick = {**call.headers, **payment}, self.purse.console.tick
         try:
-            return waiting.result_of(waiting.in_background(send), self.purse.console.tick)
+            return self.account.send(
+                call.provider, call.path, call.body, tick, headers, seconds, on_reply if payment else None
+            )
         except ProviderDownError as error:
             error.add("Check your connection, try again later, or `%sandbox use` another provider.")
             raise
@@ -178,12 +209,14 @@ class Exchange:
             advice = "Run the cell again; if that fails too, `sandbox-kernel doctor` may say why."
             if re.search("insufficient|unfunded", reason, re.IGNORECASE):
                 advice = f"Send USDC on Base to {self.account.wallet.address()} (`%sandbox wallet` shows its balance)."
-            return PaymentError(f"{provider} did not accept the payment ({excerpt(reason)}). {advice}", 402, body)
+            if re.search("unfunded", reason, re.IGNORECASE):  # also BlockRun's word for a lapsed authorization
+                advice += f" If it has enough, {_CHECK_CLOCK}."
+            return PaymentError(f"{provider} did not accept the payment ({excerpt(reason, 600)}). {advice}", 402, body)
         if 400 <= response.status < 500 and response.status not in (402, 408, 409):
             return ProviderError(f"{provider} refused the request: {_describe(response)}.", response.status, body)
-        what = f"HTTP 402 {excerpt(reason)}" if response.status == 402 else None
+        what = f"HTTP 402 {excerpt(reason, 600)}" if response.status == 402 else None
         if what and re.search("valid_(after|before)|expired", reason):
-            what += " (is this machine's clock right?)"
+            what += f" ({_CHECK_CLOCK})"
         if response.status == 503 and "internal_error" in body:  # Clervo's only word for a payment it rejects
             what = f"{_describe(response)} (is the wallet funded? `%sandbox wallet` shows)"
         return UnknownOutcomeError(
@@ -197,7 +230,10 @@ class Exchange:
 def _describe(response: Response) -> str:
     if 300 <= response.status < 400:
         return f"HTTP {response.status}, a redirect, which is never followed"
-    return response.broken or f"HTTP {response.status} {excerpt(response.body)}"
+    text = response.body[:20_000].decode(errors="replace")
+    if text.lstrip().startswith("<"):  # an error page's words come long after its start
+        text = " ".join(re.sub(r"(?is)<(script|style)\b.*?(</\1>|$)|<[^<>]*>", " ", text).split())
+    return response.broken or f"HTTP {response.status} {excerpt(text)}"
 
 
 def pay(call: Call, purse: Purse, reserved: bool = False) -> Response:

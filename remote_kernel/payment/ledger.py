@@ -4,11 +4,12 @@ A payment is written, as `unknown`, before it is signed. It counts against the c
 `unspent`. A hold sets money aside for the further calls of a running cell.
 """
 
+import json
 import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from ..errors import SandboxError
 
 FORMAT_VERSION = 1
 DAY = 86_400
+PATIENCE = 30  # seconds to wait for another writer
 HOLD_SECONDS = 300  # renewed by each payment, so only a dead kernel's hold lapses
 
 _ADD = """INSERT INTO totals VALUES ('minute', CAST(NEW.time / 60 AS INTEGER), {0}), ('session', NEW.session, {0})
@@ -58,25 +60,35 @@ class Ledger:
         self.path = path
         self.lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
+        self._inode = 0
 
     def _connect(self) -> sqlite3.Connection:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not self.path.exists():  # closing a file that this process has open would drop its locks
             self.path.touch(0o600)
-        connection = sqlite3.connect(self.path, timeout=30, isolation_level=None, check_same_thread=False)
+        self._inode = self.path.stat().st_ino
+        connection = sqlite3.connect(self.path, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
         connection.row_factory = sqlite3.Row
-        version = connection.execute("PRAGMA user_version").fetchone()[0]
-        if version > FORMAT_VERSION:
+        try:
+            version = connection.execute("PRAGMA user_version").fetchone()[0]
+            if version > FORMAT_VERSION:
+                raise LedgerError(f"{self.path} is in format {version}, from a newer sandbox-kernel. Upgrade.")
+            if not version:
+                _create(connection)
+        except BaseException:
             connection.close()
-            raise LedgerError(f"{self.path} is in format {version}, from a newer sandbox-kernel. Upgrade.")
-        if not version:
-            _create(connection)
+            raise
         return connection
+
+    def _was_moved(self) -> bool:
+        return not self.path.exists() or self.path.stat().st_ino != self._inode
 
     @contextmanager
     def _using(self) -> Iterator[sqlite3.Connection]:
         with self.lock:
             try:
+                if self._connection and not self._connection.in_transaction and self._was_moved():
+                    self.close()
                 self._connection = self._connection or self._connect()
                 yield self._connection
             except (sqlite3.Error, OSError) as error:
@@ -86,10 +98,11 @@ class Ledger:
                 ) from None
 
     @contextmanager
-    def transaction(self, durable: bool = False) -> Iterator[None]:
+    def transaction(self, durable: bool = False, patience: float = PATIENCE) -> Iterator[None]:
         """Excludes every other writer, in any process. `durable` also survives a power cut."""
         with self._using() as connection:
             connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            connection.execute(f"PRAGMA busy_timeout = {patience * 1000:.0f}")
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 yield
@@ -129,9 +142,16 @@ class Ledger:
             *(authorization["to"], int(authorization["value"]), int(authorization["validBefore"])),
         )
 
-    def mark(self, nonce: str, status: str, transaction: str = "", final_amount: int | None = None) -> None:
+    def mark(
+        self,
+        nonce: str,
+        status: str,
+        transaction: str = "",
+        final_amount: int | None = None,
+        patience: float = PATIENCE,
+    ) -> None:
         """`final_amount` is the chain's word, which ends any doubt between two signatures."""
-        with self.transaction():
+        with self.transaction(patience=patience):
             self._query(
                 """UPDATE payments SET status = ?2,
                 transaction_hash = coalesce(nullif(?3, ''), transaction_hash),
@@ -142,16 +162,24 @@ class Ledger:
     def open_payments(self) -> list[sqlite3.Row]:
         return self._query("SELECT * FROM payments WHERE status = 'unknown' OR rival > 0 ORDER BY time")
 
+    def undecided(self, nonces: Iterable[str]) -> dict[str, int]:
+        rows = self._query(
+            "SELECT nonce, counted, status FROM payments WHERE nonce IN (SELECT value FROM json_each(?))",
+            json.dumps(list(nonces)),
+        )
+        return {row["nonce"]: row["counted"] for row in rows if row["status"] == "unknown"}
+
     def payments(self) -> list[sqlite3.Row]:
         return self._query("SELECT * FROM payments ORDER BY time")
 
-    def rentals(self, origin: str) -> list[sqlite3.Row]:
-        return self._query("SELECT * FROM rentals WHERE origin = ? AND expires > ?", origin, time.time())
+    def rentals(self, origin: str, now: float) -> list[sqlite3.Row]:
+        return self._query("SELECT * FROM rentals WHERE origin = ? AND expires > ?", origin, now)
 
     def rent(self, sandbox_id: str, origin: str, gpu: str, expires: float, notebook: str, token: str) -> None:
-        self._query("DELETE FROM rentals WHERE sandbox_id = ? OR expires < ?", sandbox_id, time.time())
-        values = (sandbox_id, origin, gpu, expires, notebook, os.getpid(), token)
-        self._query("INSERT INTO rentals VALUES (?, ?, ?, ?, ?, ?, ?)", *values)
+        with self.transaction():
+            self._query("DELETE FROM rentals WHERE sandbox_id = ? OR expires < ?", sandbox_id, time.time() - DAY)
+            values = (sandbox_id, origin, gpu, expires, notebook, os.getpid(), token)
+            self._query("INSERT INTO rentals VALUES (?, ?, ?, ?, ?, ?, ?)", *values)
 
     def close(self) -> None:
         with self.lock:

@@ -1,9 +1,11 @@
 """x402 v1 and v2 as data: which offers may be paid, the payment header, and the receipt."""
 
 import base64
+import hashlib
 import json
 import re
-from dataclasses import dataclass
+import secrets
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import QuoteError, excerpt
@@ -15,6 +17,7 @@ TOKEN_NAME, TOKEN_VERSION = "USD Coin", "2"
 MAX_WINDOW = 600  # an authorization is a blank cheque for its payee until it lapses
 MAX_QUOTE_BYTES = 100_000
 MAX_HEADER_BYTES = 8000  # the smallest header limit among the providers is 8,192
+MAX_DESCRIPTION_BYTES = 500  # Coinbase's facilitator refuses a longer one
 _NETWORKS = (f"eip155:{CHAIN_ID}", "base")
 
 
@@ -26,7 +29,16 @@ class Offer:
     window: int
     upfront: bool
     accepted: dict[str, Any]  # as it came: sellers compare the echo with their own
-    quote: dict[str, Any]
+    echoes: dict[str, Any]  # the quote's `resource` and `extensions`
+
+    @property
+    def echoed(self) -> dict[str, Any]:
+        return {"accepted": self.accepted, **self.echoes}
+
+    @property
+    def binds_nonce(self) -> bool:
+        """A paywall built on mppx wants the nonce to be derived from the offer and the route."""
+        return self.version == 2 and _extension(self, "mppx") is not None
 
 
 @dataclass(frozen=True)
@@ -94,7 +106,7 @@ def choose_offer(response: Response, payee: str | None = None) -> Offer:
             window=min(offer["maxTimeoutSeconds"], MAX_WINDOW),
             upfront=(offer.get("extra") or {}).get("paymentFlow") == "upfront",
             accepted=offer,
-            quote=quote,
+            echoes=_echoes(quote),
         )
         for offer, objection in zip(accepts, objections, strict=True)
         if not objection
@@ -110,6 +122,38 @@ def choose_offer(response: Response, payee: str | None = None) -> Offer:
     return offer
 
 
+def _echoes(quote: dict[str, Any]) -> dict[str, Any]:
+    echoes = {key: quote[key] for key in ("resource", "extensions") if quote.get(key) and isinstance(quote[key], dict)}
+    description = echoes.get("resource", {}).get("description")
+    if isinstance(description, str):
+        trimmed = description.encode(errors="ignore")[:MAX_DESCRIPTION_BYTES].decode(errors="ignore")
+        echoes["resource"] = echoes["resource"] | {"description": trimmed}
+    return echoes
+
+
+def _extension(offer: Offer, name: str) -> dict[str, Any] | None:
+    extension = offer.echoes.get("extensions", {}).get(name)
+    return extension if isinstance(extension, dict) and isinstance(extension.get("info"), dict) else None
+
+
+def _answered(offer: Offer, name: str, **info: str) -> dict[str, Any]:
+    """The extension with our part added to it, by name; or nothing if the quote does not have it."""
+    extension = _extension(offer, name)
+    return {name: extension | {"info": extension["info"] | info}} if extension else {}
+
+
+def with_nonce(offer: Offer) -> tuple[Offer, str]:
+    """A new, unguessable nonce, and the offer as it is to be echoed with it."""
+    salt = secrets.token_hex(32)
+    if not offer.binds_nonce:
+        return offer, f"0x{salt}"
+    extensions = offer.echoes["extensions"] | _answered(offer, "mppx", nonce=salt)
+    parts = (offer.accepted, offer.echoes.get("resource"), extensions)
+    texts = (json.dumps(part, sort_keys=True, separators=(",", ":"), ensure_ascii=False) for part in parts)
+    route = b"|".join(base64.urlsafe_b64encode(text.encode(errors="replace")).rstrip(b"=") for text in texts)
+    return replace(offer, echoes=offer.echoes | {"extensions": extensions}), f"0x{hashlib.sha256(route).hexdigest()}"
+
+
 def payment_header(offer: Offer, authorization: dict[str, str], signature: str) -> tuple[str, str]:
     payment: dict[str, Any] = {
         "x402Version": offer.version,
@@ -117,21 +161,13 @@ def payment_header(offer: Offer, authorization: dict[str, str], signature: str) 
     }
     if offer.version == 1:
         return "X-PAYMENT", _encoded(payment | {"scheme": "exact", "network": offer.accepted["network"]})
-    payment["accepted"] = offer.accepted
-    echoes = {key: offer.quote[key] for key in ("resource", "extensions") if offer.quote.get(key)}
-    needed: dict[str, Any] = {}
-    identifier = echoes["extensions"].get("payment-identifier") if _is_dict(echoes, "extensions") else None
-    if _is_dict(identifier, "info"):
-        info = {**identifier["info"], "id": f"pay_{authorization['nonce'][2:34]}"}  # type: ignore[index]
-        needed = {"extensions": {"payment-identifier": {**identifier, "info": info}}}  # type: ignore[dict-item]
-        echoes["extensions"] = echoes["extensions"] | needed["extensions"]
-    full = _encoded(payment | echoes)
-    # The echoes serve catalogues. A long description must not make the provider unpayable.
-    return "PAYMENT-SIGNATURE", full if len(full) <= MAX_HEADER_BYTES else _encoded(payment | needed)
-
-
-def _is_dict(parent: Any, key: str) -> bool:
-    return isinstance(parent, dict) and isinstance(parent.get(key), dict)
+    whole, least = payment | offer.echoed, payment | {"accepted": offer.accepted}
+    if identifier := _answered(offer, "payment-identifier", id=f"pay_{authorization['nonce'][2:34]}"):
+        whole["extensions"] = whole["extensions"] | identifier
+        least["extensions"] = identifier
+    header = _encoded(whole)
+    # The echoes serve catalogues. Long ones must not make the provider unpayable.
+    return "PAYMENT-SIGNATURE", header if len(header) <= MAX_HEADER_BYTES else _encoded(least)
 
 
 def _encoded(value: Any) -> str:
@@ -150,20 +186,31 @@ def read_receipt(response: Response) -> Receipt | None:
     return Receipt(success and not denied, transaction, str(receipt.get("errorReason") or ""))
 
 
-def refusal_reason(response: Response) -> str:
-    """Why a paid request got a 402, from wherever this seller puts it."""
-    receipt, body = read_receipt(response), _object(response.body, False)
-    parts = (receipt and receipt.reason, read_quote(response).get("error"), body.get("code"), body.get("error"))
+def _joined(*parts: object) -> str:
     return " ".join(dict.fromkeys(str(part) for part in parts if part))
+
+
+def _refusal_codes(response: Response) -> str:
+    receipt, body = read_receipt(response), _object(response.body, False)
+    return _joined(receipt and receipt.reason, read_quote(response).get("error"), body.get("code"), body.get("error"))
+
+
+def refusal_reason(response: Response) -> str:
+    """Why a paid request got a 402, from wherever this seller puts it. The prose is shown, and decides nothing."""
+    body = _object(response.body, False)
+    return _joined(_refusal_codes(response), body.get("message"), body.get("debug"))
 
 
 def may_have_run(response: Response) -> bool:
     """Whether a 402 to a paid request came from settlement, rather than from the check before the run."""
-    signs = "settle|pending|transaction|simulation|already|replay|nonce|used"
-    return bool(read_receipt(response) or re.search(signs, refusal_reason(response), re.IGNORECASE))
+    signs = "settle|pending|transaction|simulation|already|replay|nonce(?! does not match)|(?<!ref)used"
+    return bool(read_receipt(response) or re.search(signs, _refusal_codes(response), re.IGNORECASE))
 
 
 def was_turned_away(response: Response) -> bool:
     """Whether a 402 to a paid request is known to come from the check before the run."""
-    signs = "insufficient|unfunded|signature|mismatch|no matching|invalid_(payload|network|x402)|scheme|payment_invalid"
-    return not may_have_run(response) and bool(re.search(signs, refusal_reason(response), re.IGNORECASE))
+    signs = (
+        "insufficient|unfunded|signature|mismatch|no matching|not (match|bind)|invalid_(payload|network|x402)"
+        "|scheme|payment_invalid"
+    )
+    return not may_have_run(response) and bool(re.search(signs, _refusal_codes(response), re.IGNORECASE))

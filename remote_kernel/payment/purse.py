@@ -2,13 +2,20 @@
 
 import secrets
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 
-from ..console import Console
+from ..console import Console, is_yes
 from ..errors import CapError, ProviderError, RefusedError
+from ..settings import PREFIX
 from ..units import dollars
 from .account import Account
+from .bill import Bill, Cap, Condition, DeclinedError, Item, Room, Shortfall, explain, question
+from .call import Call
+from .ledger import LedgerError
+
+BRIEF_WAIT = 3  # seconds for a locked ledger, where a paid result is in hand
 
 
 @dataclass
@@ -17,124 +24,198 @@ class Charge:
     status: str = "unknown"
 
 
+@dataclass
+class Tab:
+    """Shared by a cell's commands and its code, as they share its cap."""
+
+    charges: dict[str, Charge] = field(default_factory=dict)
+    approved: int = 0  # the total up to which the cell and session caps do not apply
+    agreed: set[str] = field(default_factory=set)
+    pending: Sequence[Condition] = ()
+
+    @classmethod
+    def of(cls, console: Console) -> "Tab":
+        console.tab = console.tab or cls()
+        return console.tab
+
+    @property
+    def has_question(self) -> bool:
+        return any(condition.key not in self.agreed for condition in self.pending)
+
+    @contextmanager
+    def asking(self, conditions: Sequence[Condition]) -> Iterator[None]:
+        """Within this, no data is sent without a yes to `conditions`, which share a question with the price."""
+        self.pending = conditions
+        try:
+            yield
+        finally:
+            self.pending = ()
+
+
 class Purse:
     def __init__(self, account: Account, console: Console) -> None:
         self.account, self.console = account, console
-        self.charges: dict[str, Charge] = console.charges
+        self.tab = Tab.of(console)
+        self.charges = self.tab.charges
         self._earlier = set(self.charges)
-        self._is_open = True
+        self.is_open = True
         self.notices: list[str] = []
         self.shared = False  # an earlier cell's call ran this one too
         self._identity = secrets.token_hex(8)
-        self._held = self._approved = 0
+        self._held = 0
+        self._waived: Sequence[Cap] = ()
         self._thread = threading.current_thread()
+
+    def _sum(self, *statuses: str, earlier: bool = False) -> int:
+        charges = [charge for nonce, charge in list(self.charges.items()) if earlier or nonce not in self._earlier]
+        return sum(charge.amount for charge in charges if charge.status in statuses)
 
     @property
     def total(self) -> int:
-        return sum(charge.amount for charge in list(self.charges.values()) if charge.status != "unspent")
+        return self._sum("settled", "unknown", earlier=True)
 
     @property
     def paid(self) -> int:
         """The part of `total` that went through this purse."""
-        charges = [charge for nonce, charge in list(self.charges.items()) if nonce not in self._earlier]
-        return sum(charge.amount for charge in charges if charge.status != "unspent")
+        return self._sum("settled", "unknown")
 
     @property
-    def room(self) -> int:
-        """What all the caps still allow this cell."""
+    def undecided(self) -> int:
+        """The part of `paid` for which there is no receipt."""
+        return self._sum("unknown")
+
+    def room(self) -> Room:
         usage, settings = self.account.ledger.usage(self.account.session, self._identity), self.account.settings
-        left = (settings.max_per_session - usage.session, settings.max_per_day - usage.day)
-        return min(settings.max_per_cell - self.total, *left)
+        capped = min(settings.max_per_cell - self.total, settings.max_per_session - usage.session)
+        today, approved = settings.max_per_day - usage.day, self.tab.approved - self.total
+        return Room(min(today, approved), min(today, max(capped, approved)), today)
 
     def notice(self, text: str) -> None:
         if text and text not in self.notices:
             self.notices.append(text)
 
-    def approve(self, amount: int) -> None:
-        """The user agreed to this much more, even over the cell and session caps."""
-        self._approved = max(self._approved, self.total + amount)
-
-    def plan(self, amount: int, purpose: str, ask: bool = True) -> None:
-        """Set aside the price of several calls before the first, so that none is paid for in vain."""
+    def plan(self, bill: Bill, ask: bool = True) -> None:
+        """Get the user's yes where it is needed, and set the price aside, so that no call is paid for in vain."""
+        conditions = [*self.tab.pending, *bill.conditions] if bill.sends_data else bill.conditions
+        conditions = list({condition.key: condition for condition in conditions}.values())
 
         def hold() -> None:
-            self.account.ledger.hold(self._identity, self.account.session, amount)
-            self._held = amount
+            if not self.is_open:
+                raise RefusedError("Nothing more is bought, as the run was interrupted.")
+            self.account.ledger.hold(self._identity, self.account.session, bill.total)
 
-        self._within_caps(amount, purpose, hold, ask)
+        def remember() -> None:
+            self._held, self._waived = bill.total, bill.waived
 
-    def record(self, provider: str, authorization: dict[str, str], reserved: bool = False) -> None:
+        self._within_caps(bill, conditions, ask, hold, remember)
+
+    def record(self, call: Call, authorization: dict[str, str], reserved: bool = False) -> None:
         """Put an authorization in the ledger, before it is signed. A `reserved` one was allowed already."""
         account, nonce, amount = self.account, authorization["nonce"], int(authorization["value"])
         extra = max(0, amount - (self.charges[nonce].amount if nonce in self.charges else 0))
 
         def write() -> None:
-            if not (self._is_open or reserved):
+            if not (self.is_open or reserved):
                 raise RefusedError("The job was not sent, as the run was interrupted.")
-            account.ledger.record(authorization, account.session, account.notebook, provider)
-            if self._held:
-                self._held = max(0, self._held - extra)
-                account.ledger.hold(self._identity, account.session, self._held)
-            self.charges[nonce] = Charge(amount)
+            if account.is_superseded and not call.collects:
+                raise RefusedError("Practice has been turned on, so no more real money is paid. Run it again.")
+            account.ledger.record(authorization, account.session, account.notebook, call.provider)
+            if self._held and self.is_open:
+                account.ledger.hold(self._identity, account.session, max(0, self._held - extra))
 
-        if reserved and extra <= self._held:
-            self.approve(extra)
-        self._within_caps(extra, f"This call to {provider}", write, ask=not reserved)
+        def remember() -> None:
+            self._held = max(0, self._held - extra)
+            self.charges[nonce] = Charge(amount)
+            account.open_nonces.add(nonce)
+
+        waived: Sequence[Cap] = ("cell", "session") if reserved and extra <= self._held else self._waived
+        bill = Bill(f"This call to {call.provider}", [Item(extra, "for the call")], waived=waived)
+        self._within_caps(bill, (), not reserved, write, remember, durable=True)
 
     def mark(self, nonce: str, status: str, transaction: str = "") -> None:
+        """Never raises: the payment is in the ledger already, and its result must not be lost."""
         self.charges[nonce].status = status
-        self.account.ledger.mark(nonce, status, transaction)
-
-    def _within_caps(self, amount: int, purpose: str, write: Callable[[], None], ask: bool) -> None:
-        reconciled = False
-        while True:
-            try:
-                self.account.reload()
-                with self.account.ledger.transaction(durable=True):
-                    self._check(amount, purpose)
-                    return write()
-            except CapError as refusal:
-                if refusal.cap != "cell" and not reconciled:
-                    reconciled = True
-                    self._reconcile()
-                    continue
-                may_ask = ask and refusal.cap != "day" and threading.current_thread() is self._thread
-                reason = str(refusal).partition(" To raise")[0]
-                if not (may_ask and self.console.ask(f"{reason} Pay {dollars(amount)} anyway, this once?")):
-                    raise
-                self.approve(amount)
-
-    def _reconcile(self) -> None:
-        """Lapsed authorizations may be all that is in the way."""
         try:
-            self.account.chain(self.console.tick).reconcile(self.account.ledger)
-        except ProviderError:
-            pass
+            self.account.ledger.mark(nonce, status, transaction, patience=BRIEF_WAIT)
+            self.account.open_nonces.discard(nonce)
+        except LedgerError as error:
+            self.notice(f"A payment stays undecided in the ledger until `%sandbox spend` asks the chain. {error}")
 
-    def _check(self, amount: int, purpose: str) -> None:
-        settings = self.account.settings
-        usage = self.account.ledger.usage(self.account.session, self._identity)
-        caps = {"day": usage.day, "session": usage.session, "cell": self.total}
+    def _within_caps(
+        self,
+        bill: Bill,
+        conditions: Sequence[Condition],
+        ask: bool,
+        write: Callable[[], None],
+        remember: Callable[[], None],
+        durable: bool = False,
+    ) -> None:
+        """`write` shares a transaction with the check, and `remember` follows only if that is committed."""
+        ledger, reconciled = self.account.ledger, False
+        while True:
+            self.account.reload()
+            conditions = [condition for condition in conditions if condition.key not in self.tab.agreed]
+            with ledger.lock:
+                with ledger.transaction(durable):
+                    shortfalls = self._shortfalls(bill.total, bill.waived)
+                    if not shortfalls and not conditions:
+                        write()
+                if not shortfalls and not conditions:
+                    return remember()
+            if not reconciled and any(shortfall.cap != "cell" for shortfall in shortfalls):
+                reconciled = True
+                with suppress(ProviderError):  # lapsed authorizations may be all that is in the way
+                    self.account.chain(self.console.tick).reconcile(ledger)
+            elif any(shortfall.cap == "day" for shortfall in shortfalls):
+                raise CapError(explain(bill, shortfalls), "day")
+            elif ask and threading.current_thread() is self._thread:
+                self._ask(bill, conditions)
+            else:
+                raise _refusal(bill, conditions, shortfalls)
+
+    def _ask(self, bill: Bill, conditions: Sequence[Condition]) -> None:
+        """Returns if it is worth checking again, and otherwise raises."""
+        whole = bill.total + bill.later
+        shown = self._shortfalls(whole, [*bill.waived, "day"])
+        if not shown and not conditions:
+            return
+        answer = self.console.read(f"{question(bill, conditions, shown)} [y/N] ")
+        if is_yes(answer):
+            self.tab.agreed.update(condition.key for condition in conditions)
+            if shown:
+                self.tab.approved = max(self.tab.approved, self.total + whole)
+            return
+        self.account.reload()  # a cap may have been raised meanwhile
+        shortfalls = self._shortfalls(bill.total, bill.waived)
+        if conditions or shortfalls or answer is None or answer.strip():
+            raise _refusal(bill, conditions, shortfalls)
+
+    def _shortfalls(self, amount: int, waived: Sequence[Cap]) -> list[Shortfall]:
+        if not amount:
+            return []
+        account = self.account
+        usage = account.ledger.usage(account.session, self._identity)
+        caps: dict[Cap, int] = {"cell": self.total, "session": usage.session, "day": usage.day}
+        shortfalls = []
         for cap, used in caps.items():
-            name = f"max_per_{cap}"
-            limit, source = getattr(settings, name), settings.sources.get(name, "")
-            if used + amount > limit and (cap == "day" or self.total + amount > self._approved):
-                remedy = f"`sandbox-kernel config set {name} AMOUNT` (no restart needed)"
-                raise CapError(
-                    f"{purpose} needs {dollars(amount)}, but {dollars(used)} of the {cap} cap of {dollars(limit)} "
-                    f"is used. To raise it: {f'change {source}' if source.isupper() else remedy}.",
-                    cap,
-                )
+            limit = getattr(account.settings, f"max_per_{cap}")
+            is_approved = cap != "day" and self.total + amount <= self.tab.approved
+            if used + amount > limit and cap not in waived and not is_approved:
+                spent = used if cap == "cell" else getattr(account.ledger.usage(account.session, holds=False), cap)
+                source = account.settings.sources.get(f"max_per_{cap}", "")
+                variable = source if source.startswith(PREFIX) else ""
+                shortfalls.append(Shortfall(cap, limit, spent, max(0, used - spent), amount, variable))
+        return shortfalls
 
     def stop_paying(self) -> None:
         """Other threads may be about to pay. After this, what `statement` says stays true."""
         with self.account.ledger.lock:
-            self._is_open = False
+            self.is_open = False
 
     def statement(self) -> str:
         """Whether money moved. "Nothing was charged" is said only when that is known."""
-        unknown = sum(charge.amount for charge in list(self.charges.values()) if charge.status == "unknown")
-        sentences = [f"{dollars(self.total - unknown)} was charged."] * (self.total > unknown)
+        settled, unknown = self._sum("settled", earlier=True), self._sum("unknown", earlier=True)
+        sentences = [f"{dollars(settled)} was charged."] if settled else []
         if unknown:
             sentences.append(
                 f"{dollars(unknown)} was authorized and may have been charged; it counts against your caps "
@@ -143,6 +224,15 @@ class Purse:
         return " ".join(sentences) or "Nothing was charged."
 
     def close(self) -> None:
+        self.stop_paying()
         if self._held:
-            with self.account.ledger.transaction():
+            with suppress(LedgerError), self.account.ledger.transaction(patience=BRIEF_WAIT):  # else it lapses
                 self.account.ledger.hold(self._identity, self.account.session, 0)
+
+
+def _refusal(bill: Bill, conditions: Sequence[Condition], shortfalls: Sequence[Shortfall]) -> RefusedError:
+    if conditions:
+        return DeclinedError(conditions)
+    if shortfalls:
+        return CapError(explain(bill, shortfalls), shortfalls[0].cap)
+    return CapError(f"{bill} That was not approved. The caps allow it now, so you can run it again.")

@@ -19,11 +19,7 @@ from .signer import Secret, Signer, accounts
 FORMAT_VERSION = 1
 PASSWORD_VARIABLE = f"{PREFIX}PASSWORD"
 _SERVICE = "sandbox-kernel"
-NO_WALLET = (
-    "There is no wallet to pay with. Two ways forward:\n"
-    "  - Try it free: pick the “Sandbox (practice)” kernel, or set SANDBOX_KERNEL_PRACTICE=1.\n"
-    "  - Pay for real: run `sandbox-kernel wallet new` in a terminal, and send it a little USDC on Base.\n"
-)
+_TO_PRACTISE = "run this in a terminal, and then try again:\n      sandbox-kernel config set practice on"
 
 
 def random_signer() -> Signer:
@@ -35,9 +31,9 @@ def _environment_key() -> Secret:
 
 
 class Wallet:
-    def __init__(self, home: Path, signer: Signer | None = None) -> None:
+    def __init__(self, home: Path, signer: Signer | None = None, to_practise: str = "") -> None:
         self.path = home / "wallet.json"
-        self._signer = signer
+        self._signer, self._to_practise = signer, to_practise or _TO_PRACTISE
 
     def _record(self) -> dict[str, Any]:
         if self.path.is_symlink():  # another folder's config would then rule this wallet
@@ -46,7 +42,11 @@ class Wallet:
             record = json.loads(self.path.read_bytes())
             version, _, _ = record["version"], record["address"], record["storage"]
         except FileNotFoundError:
-            raise WalletError(NO_WALLET) from None
+            raise WalletError(
+                "There is no wallet to pay with. Two ways forward:\n"
+                f"  - Try it free, on practice providers: {self._to_practise}\n"
+                "  - Pay for real: run `sandbox-kernel wallet new` in a terminal, and send it a little USDC on Base.\n"
+            ) from None
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise WalletError(f"{self.path} cannot be read ({error!r}). Put your backup in its place.") from None
         if version != FORMAT_VERSION:

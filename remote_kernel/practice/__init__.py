@@ -13,10 +13,10 @@ from .server import Practice
 
 
 def start(settings: Settings, runs_code: bool) -> Practice:
-    if not runs_code:
-        return Practice(isolated=True)
     if os.name != "posix":
         raise UsageError("Practice providers need Linux or macOS. On Windows, run them in WSL.")
+    if not runs_code:
+        return Practice(isolated=True)
     isolated = bubblewrap_works()
     # A notebook's folder can point SANDBOX_KERNEL_HOME at a config file of its own.
     here = Path.cwd().resolve()
@@ -28,4 +28,5 @@ def start(settings: Settings, runs_code: bool) -> Practice:
             "`sandbox-kernel config set practice_unisolated on`"
             + (" (a config file inside the working directory does not count)." if is_notebooks_own else ".")
         )
-    return Practice(isolated, Path(settings.practice_wheels).expanduser() if settings.practice_wheels else None)
+    wheels = Path(settings.practice_wheels).expanduser() if settings.practice_wheels else None
+    return Practice(isolated, wheels, gpus=settings.home / "practice-gpus")

@@ -27,7 +27,6 @@ _LANGUAGES = {
     85: ("Perl (5.28.1)", "script.pl", "", "perl script.pl"),
 }
 _STATUSES = {3: "Accepted", 5: "Time Limit Exceeded", 6: "Compilation Error", 11: "Runtime Error (NZEC)"}
-_SIGNALS = {11: (7, "SIGSEGV"), 25: (8, "SIGXFSZ"), 8: (9, "SIGFPE"), 6: (10, "SIGABRT")}
 _RUN = Limits(wall=10, memory=128_000_000, cpu=5, file_bytes=1 << 20)
 _COMPILE = Limits(wall=20, memory=512_000_000, cpu=15)
 
@@ -92,15 +91,11 @@ class Execbox(Service):
                     return answer | {"exit_code": None, "time": None, "status": {"id": 6, "description": _STATUSES[6]}}
             run = ["sh", "-c", f"exec {command} {arguments}"] if arguments else command.split()
             done = self.machine.run(run, work, python, _RUN, item.get("stdin", "").encode())
-        status = 5 if done.timed_out else 11 if done.code else 3
-        description = _STATUSES[status]
-        if status == 11 and 128 < done.code < 160:
-            status, signal = _SIGNALS.get(done.code - 128, (12, "Other"))
-            description = f"Runtime Error ({signal})"
+        status = 5 if done.timed_out else 11 if done.code else 3  # under Judge0's bash, a signal is an exit code
         return answer | {
             "stdout": done.stdout.decode() or None,
             "stderr": done.stderr.decode() or None,
             "exit_code": done.code if status == 11 else 0,
             "time": f"{done.seconds:.3f}",
-            "status": {"id": status, "description": description},
+            "status": {"id": status, "description": _STATUSES[status]},
         }

@@ -22,6 +22,8 @@ GUEST = Path(__file__).parent / "guest"
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/fonts", "/etc/ld.so.cache")
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev")
+# Its stdin closes when this process ends, however that happens. The sandboxes then need a moment to die.
+_JANITOR = 'read closed || sleep 1; chmod -R u+rwX "$1"; rm -rf "$1"'
 _JUPYTER_ONLY = ("IPython", "ipython", "ipykernel", "matplotlib_inline", "remote_kernel", "sandbox_kernel")
 
 
@@ -88,6 +90,15 @@ class Machine:
         self.isolated = isolated
         self.root = Path(tempfile.mkdtemp(prefix="sandbox-practice-")).resolve()
         (self.root / "fonts").mkdir()  # matplotlib's cache, which a real image has built already
+        self._janitor = subprocess.Popen(
+            ["/bin/sh", "-c", _JANITOR, "sh", self.root],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            env={"PATH": SYSTEM_PATH},
+            start_new_session=True,
+        )
         self._processes: set[subprocess.Popen[bytes]] = set()
         self._pythons: dict[tuple[str, str], Python] = {}
         self._lock = threading.Lock()
@@ -98,12 +109,14 @@ class Machine:
                 self._pythons[packages, interpreter] = self.new_python(packages, interpreter)
             return self._pythons[packages, interpreter]
 
-    def new_python(self, packages: str, interpreter: str = "") -> Python:
-        """`packages` is `none`, `all` of those at hand, or all `but IPython`."""
+    def new_python(self, packages: str, interpreter: str = "", prefix: Path | None = None) -> Python:
+        """`packages` is `none`, `all` of those at hand, or all `but IPython`. A `prefix` is made only once."""
         executable, version = _interpreter(interpreter)
-        prefix = Path(tempfile.mkdtemp(dir=self.root))
+        prefix = prefix or Path(tempfile.mkdtemp(dir=self.root))
         python = Python(prefix, prefix / "lib" / f"python{version}" / "site-packages")
         python.visible = [prefix, GUEST, executable, executable.parents[1] / "lib"]
+        if (prefix / "bin").exists():
+            return python
         python.packages.mkdir(parents=True)
         (prefix / "bin").mkdir()
         (prefix / "pyvenv.cfg").write_text(f"home = {executable.parent}\ninclude-system-site-packages = false\n")
@@ -149,8 +162,8 @@ class Machine:
             "OPENBLAS_NUM_THREADS": "1",
             **{key: value for key, value in os.environ.items() if key.startswith("OPENBLAS_")},
         }
-        # The limit on data only backs up `watch`, which is closer to a real sandbox's memory limit.
-        ulimits = f"ulimit -f {limits.file_bytes // 512}; ulimit -d {(limits.memory + 300_000_000) // 1024} 2>/dev/null"
+        # Memory is limited by `watch`, as it is used. Libraries reserve far more than they use.
+        ulimits = f"ulimit -f {limits.file_bytes // 512}"
         ulimits += f"; ulimit -t {limits.cpu + 1}; ulimit -S -t {limits.cpu}" if limits.cpu else ""
         settings = [f"{key}={value}" for key, value in (env or {}).items()]  # these must not reach bubblewrap itself
         wrapped = ["/bin/sh", "-c", f'{ulimits}; exec "$@"', "sh", *(["env", *settings] if settings else []), *command]
@@ -198,6 +211,8 @@ class Machine:
                 with contextlib.suppress(psutil.Error):
                     root = psutil.Process(process.pid)
                     sizes = {member: _private_bytes(member) for member in (root, *root.children(recursive=True))}
+                    if sum(sizes.values()) > memory:  # a forked process shares its parent's pages: count them once
+                        sizes = {member: min(most, _own_share(member)) for member, most in sizes.items()}
                     if sum(sizes.values()) > memory:
                         max(sizes, key=sizes.__getitem__).kill()
 
@@ -213,12 +228,21 @@ class Machine:
     def close(self) -> None:
         for process in list(self._processes):
             _kill_tree(process)
-        shutil.rmtree(self.root, ignore_errors=True)
+        if self._janitor.poll() is None:
+            self._janitor.communicate(b"\n")
 
 
 def _private_bytes(process: psutil.Process) -> int:
     memory = process.memory_info()
     return int(memory.rss - getattr(memory, "shared", 0))
+
+
+def _own_share(process: psutil.Process) -> int:
+    try:
+        memory = process.memory_full_info()
+    except psutil.AccessDenied:
+        return _private_bytes(process)
+    return int(getattr(memory, "pss", memory.uss))
 
 
 def _kill_tree(process: subprocess.Popen[bytes]) -> None:

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
@@ -53,10 +54,9 @@ class Exchange:
 
 
 class Practice:
-    def __init__(self, isolated: bool, wheels: Path | None = None) -> None:
+    def __init__(self, isolated: bool, wheels: Path | None = None, gpus: Path | None = None) -> None:
         self.machine, self.chain = Machine(isolated), PlayChain()
-        self.blockrun = BlockRun(self.machine, self.chain)
-        self.blockrun.wheels = wheels
+        self.blockrun = BlockRun(self.machine, self.chain, wheels, gpus)
         kinds: dict[str, Any] = {"execbox": Execbox, "payweave": PayWeave, "sandboxd": Sandboxd, "clervo": Clervo}
         self.services: dict[str, Any] = {name: kind(self.machine, self.chain) for name, kind in kinds.items()}
         self.services["blockrun"] = self.blockrun
@@ -145,7 +145,8 @@ class _Handler(BaseHTTPRequestHandler):
         data = b""
         if reply:
             body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
-            fields = {"Content-Type": "application/json", "Content-Length": str(len(body)), **reply.headers}
+            fields = {"Content-Type": "application/json", "Content-Length": str(len(body))}
+            fields |= {"Date": formatdate(time.time(), usegmt=True), **reply.headers}
             head = "".join(f"{key}: {value}\r\n" for key, value in fields.items())
             data = f"HTTP/1.1 {reply.status} Practice\r\n{head}\r\n".encode() + body
         payment = headers.get("payment-signature") or headers.get("x-payment", "")

@@ -106,6 +106,8 @@ class Service(ABC):
                 return "invalid_x402_version"
             if payment["accepted"] != offer if self.version == 2 else payment["network"] != offer["network"]:
                 return "No matching payment requirements"
+            if len(payment.get("resource", {}).get("description", "")) > 500:  # as Coinbase's facilitator does
+                return "invalid_payload"
             if authorization["to"].lower() != offer["payTo"].lower():
                 return "invalid_exact_evm_payload_recipient_mismatch"
             if authorization["value"] != offer.get("amount", offer.get("maxAmountRequired")):

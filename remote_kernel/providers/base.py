@@ -31,6 +31,8 @@ def canonical(language: str) -> str:
 
 
 class Provider(ABC):
+    """Each session has a copy of its own, whose limits it lowers as refusals teach it the real ones."""
+
     name: str
     price: int  # list price of a call
     python: str
@@ -47,7 +49,8 @@ class Provider(ABC):
     memory = 512_000_000
     request_bytes: int  # of cargo
     reply_bytes: int
-    inline_bytes: int | None = None  # a longer reply is left in files
+    stdout_bytes = 10**9  # of a reply; a longer one is left in files, or read in parts
+    window = float("inf")  # the longest run that its payment window allows
     spill_files: tuple[str, ...] = ()
     spill_bytes = 0
     jobs_per_call = 1
@@ -64,6 +67,17 @@ class Provider(ABC):
     @abstractmethod
     def read(self, response: Response, jobs: list[Job]) -> list[Completed]:
         pass
+
+    @property
+    def safe_request_bytes(self) -> int:
+        """To fill with what is not strictly needed. A refusal shows only that the real limit is somewhere below."""
+        was_lowered = self.request_bytes < type(self).request_bytes
+        return self.request_bytes // 2 if was_lowered else self.request_bytes
+
+    @property
+    def one_reply_bytes(self) -> int:
+        """What a single call can bring back."""
+        return self.reply_bytes if self.spill_files else min(self.reply_bytes, self.stdout_bytes)
 
     def shared_seconds(self, allowance: float) -> float:
         """How long a call may run cells, given the first one's allowance."""

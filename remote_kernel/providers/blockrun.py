@@ -4,7 +4,9 @@ import base64
 import json
 import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 from ..errors import ProviderError, RemoteError, UsageError
 from ..jobs import Completed, Job
@@ -13,8 +15,8 @@ from ..runner import envelope
 from .base import Provider, arguments, as_json, exit_error, stdin_text
 
 STRING, STRINGS = 2000, 29  # what is left after `python`, `-c` and a program
-CHUNK_BYTES = STRING * STRINGS * 4 // 5  # under base85
 FLAT_SECONDS, MAX_LIFETIME = 300, 86_400
+EXEC_SECONDS = 60  # always asked for: the price is flat, and the wait for a container's start comes out of it
 _FEE = 1_000
 # The flat price up to 300 s, and the hourly rate beyond it
 RATES = {
@@ -26,20 +28,35 @@ RATES = {
     "H100": (401_000, 8_000_000),
 }
 _PATH = "/api/v1/modal/sandbox/"
-# `exec` has no stdin, environment or working directory, so a few lines supply them.
-_STARTER = """import json,os,subprocess,sys,tempfile
-head,_,text=''.join(sys.argv[1:]).partition('\\n');command,length,env,folder=json.loads(head)
+_TIMED_OUT = "sandbox-kernel: time is up"
+# `exec` has no stdin, environment or working directory, so a few lines supply them, and the job's own time limit.
+_STARTER = f"""import json,os,subprocess,sys,tempfile
+head,_,text=''.join(sys.argv[1:]).partition('\\n');command,length,env,folder,seconds=json.loads(head)
 if folder:folder=('/workspace' if os.access('/workspace',os.W_OK) else '/tmp')+'/sandbox-'+folder
 with tempfile.TemporaryDirectory() as here:
  open(here+'/main','w',encoding='utf-8').write(text[:length]);os.makedirs(folder or here,exist_ok=True)
  command[:1]=[sys.executable if command[0]=='python' else command[0],here+'/main']
- done=subprocess.run(command,input=text[length:].encode(),cwd=folder or here,env=dict(os.environ,**env))
-sys.exit(done.returncode if done.returncode>=0 else 128-done.returncode)"""
+ job=subprocess.Popen(command,stdin=-1,cwd=folder or here,env=dict(os.environ,**env),start_new_session=True)
+ try:job.communicate(text[length:].encode(),seconds)
+ except subprocess.TimeoutExpired:os.killpg(job.pid,9);sys.exit({_TIMED_OUT!r})
+sys.exit(job.returncode if job.returncode>=0 else 128-job.returncode)"""
+# About the sandbox itself, and not about a route, a token or an image that has "sandbox" in its name
+_GONE = re.compile(
+    r"(?<![/\w])(no such sandbox|unknown sandbox|sandbox[ _](with id )?(\W*sb[-_]\w+\W* )?((is|has|was|already) )*"
+    r"(not[ _]found|not running|expired|terminated|finished|shut down|does not exist))",
+    re.IGNORECASE,
+)
 
 
 @dataclass
 class _Created:
     sandbox_id: str
+    created_at: object = None
+
+
+@dataclass
+class _Status:
+    status: str
 
 
 @dataclass
@@ -58,7 +75,10 @@ class BlockRun(Provider):
     default_seconds, max_seconds = 53, 53  # of one `exec`; a resident interpreter outlasts it
     memory = 1_024_000_000
     request_bytes = 44_000
+    chunk_bytes = STRING * STRINGS * 4 // 5  # under base85
     reply_bytes = 5_000_000  # no limit is published, and more could not be sent back within the default caps
+    stdout_bytes = 5_100_000
+    longest_lifetime = MAX_LIFETIME  # its own documents disagree
 
     def runner_job(self, cargo: bytes, seconds: float, seeded: bool) -> Job:
         program = envelope.one_shot_program("__import__('base64').b85decode(sys.stdin.read())")
@@ -67,23 +87,35 @@ class BlockRun(Provider):
     def request(self, jobs: list[Job], sandbox_id: str = "", folder_token: str = "") -> Call:
         (job,) = jobs
         self._refuse(job, compiler_options="execbox")
-        head = json.dumps([[job.lang, *arguments(job)], len(job.source), job.env, folder_token])
+        seconds = job.timeout or self.default_seconds
+        head = json.dumps([[job.lang, *arguments(job)], len(job.source), job.env, folder_token, seconds])
         text = f"{head}\n{job.source}{stdin_text(job)}"
         if "\0" in text:
             raise UsageError("blockrun cannot take a NUL character in a source or its stdin. Use sandboxd.")
         step = STRING if max(text) <= "\uffff" else STRING // 2  # JavaScript counts an emoji as two
         self._check_size("The source with its stdin", len(text), step * STRINGS)
-        return self.execute(sandbox_id, _STARTER, text, job.timeout or self.default_seconds, step)
+        return self.execute(sandbox_id, _STARTER, text, seconds, step)
 
     def execute(self, sandbox_id: str, program: str, text: str, seconds: float, step: int = STRING) -> Call:
         command = ["python", "-c", program, *(text[at : at + step] for at in range(0, len(text), step))]
-        body = {"sandbox_id": sandbox_id, "command": command, "timeout": min(60, math.ceil(seconds))}
-        return Call(self.name, _PATH + "exec", as_json(body), self.price, seconds)
+        body = {"sandbox_id": sandbox_id, "command": command, "timeout": EXEC_SECONDS}
+        return Call(self.name, _PATH + "exec", as_json(body), self.price, seconds, patience=EXEC_SECONDS + 30)
+
+    def sample_call(self) -> Call:
+        """To ask the price of an `exec` with."""
+        return self.execute("sb-quote", "pass", "", 1)
+
+    def was_late(self, done: Completed) -> bool:
+        """Whether the provider's own deadline passed, so that the command may not even have started."""
+        return done.exit_code in (-1, 137)
 
     def read(self, response: Response, jobs: list[Job]) -> list[Completed]:
         reply = self._parse(response, _Reply)
         code = reply.exit_code if reply.returncode is None else reply.returncode
-        error = exit_error(code, jobs[0].timeout or self.default_seconds if jobs else 60, timeout_code=-1)
+        error = exit_error(code, EXEC_SECONDS, timeout_code=-1)
+        if jobs and code == 1 and reply.stderr and reply.stderr.endswith(f"{_TIMED_OUT}\n"):
+            code, reply.stderr = -1, reply.stderr.removesuffix(f"{_TIMED_OUT}\n")
+            error = exit_error(code, jobs[0].timeout or self.default_seconds, timeout_code=-1)
         if code == 127 and re.search("python.*(not found|No such file)", reply.stderr or ""):
             error = RemoteError("NoPythonError", "There is no Python in blockrun's sandbox. Use another provider.")
         return [Completed(reply.stdout or "", reply.stderr or "", code, error)]
@@ -98,19 +130,29 @@ class BlockRun(Provider):
             self.name, _PATH + "create", body, price, seconds=15, terms=body.decode(), patience=150
         )  # its gateway waits 120 s
 
-    def lifetime_of(self, create: Call) -> int:
-        return int(json.loads(create.body)["timeout"])
-
-    def read_created(self, response: Response) -> str:
-        sandbox_id = self._parse(response, _Created).sandbox_id
-        if not re.fullmatch("[!-~]{1,200}", sandbox_id):
+    def read_created(self, response: Response) -> tuple[str, float | None]:
+        """The sandbox's id, and when its lifetime began if the reply says."""
+        created = self._parse(response, _Created)
+        if not re.fullmatch("[!-~]{1,200}", created.sandbox_id):
             raise self.unexpected("a strange sandbox_id", response.body)
-        return sandbox_id
+        with suppress(ValueError, OverflowError):
+            return created.sandbox_id, datetime.fromisoformat(str(created.created_at)).timestamp()
+        return created.sandbox_id, None
 
+    def refuses_lifetime(self, error: ProviderError) -> bool:
+        return error.status in (400, 422) and bool(re.search("timeout|lifetime", error.body, re.IGNORECASE))
 
-def is_unknown_sandbox(error: ProviderError) -> bool:
-    """Whether a refusal proves that the sandbox is gone, and so that the command did not run."""
-    words = "not.?found|unknown|expired|terminated|finished|no such|not running|invalid.sandbox|Bad Request"
-    return error.status in (404, 410) or (
-        error.status in (400, 403, 409, 422) and bool(re.search(words, error.body, re.IGNORECASE))
-    )
+    def status(self, sandbox_id: str) -> Call:
+        return Call(self.name, _PATH + "status", as_json({"sandbox_id": sandbox_id}), self.price, 15, collects=True)
+
+    def terminate(self, sandbox_id: str) -> Call:
+        return Call(self.name, _PATH + "terminate", as_json({"sandbox_id": sandbox_id}), self.price, 15)
+
+    def read_status(self, response: Response) -> bool | None:
+        """Whether the sandbox is running, or None for a word that no source has."""
+        return {"running": True, "terminated": False}.get(self._parse(response, _Status).status.lower())
+
+    def says_gone(self, error: ProviderError) -> bool:
+        """Whether a refusal proves that the sandbox has ended. Its status and its title, "Bad Request", do not."""
+        is_passed_on = 400 <= error.status < 500 and error.body.lstrip().startswith("{")
+        return is_passed_on and bool(_GONE.search(error.body))

@@ -67,7 +67,7 @@ class Clervo(Provider):
     cpu_share = 0.48
     memory = 200_000_000
     request_bytes = 1_045_000
-    reply_bytes, inline_bytes = 1 << 20, 45_000
+    reply_bytes, stdout_bytes = 1 << 20, 45_000
     spill_files, spill_bytes = ("r0",), 1 << 20
     calls_in_flight = 1  # it turns away a second run
 

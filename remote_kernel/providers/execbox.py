@@ -15,11 +15,17 @@ from .base import Provider, as_json, stdin_text
 SOURCE_CHARACTERS = 100_000
 STDIN_CHARACTERS = 1_000_000  # not published
 _SIGNALS = {
-    7: "a segmentation fault",
-    9: "an arithmetic fault",
-    10: "an abort",
-    12: "a signal, often for lack of memory",
+    4: "an illegal instruction",
+    6: "an abort",
+    7: "a bus error",
+    8: "an arithmetic fault",
+    9: "a kill, most likely for lack of memory",
+    11: "a segmentation fault",
+    13: "a broken pipe",
+    15: "a request to terminate",
 }
+_CPU_SIGNAL, _FILE_SIZE_SIGNAL = 24, 25
+_SIGNAL_OF_STATUS = {7: 11, 8: _FILE_SIZE_SIGNAL, 9: 8, 10: 6, 12: 9}
 
 
 @dataclass
@@ -124,14 +130,16 @@ def _completed(item: _Submission) -> Completed:
     status = item.status.id if item.status else 0
     stderr = (item.compile_output or "") + (item.stderr or "")
     done = Completed(item.stdout or "", stderr, item.exit_code if status in (3, 4, 11) else None)
-    if status == 5:
+    # Stock Judge0 runs the program under bash, which turns signal N into exit code 128 + N.
+    signal = (item.exit_code or 0) - 128 if status == 11 else _SIGNAL_OF_STATUS.get(status)
+    if status == 5 or signal == _CPU_SIGNAL:
         done.error = RemoteError("TimeLimitError", "The program passed execbox's limit: 5 s of CPU, 10 s in all.")
     elif status == 6:
         done.error = RemoteError("CompileError", f"The program did not compile.\n{stderr[:2000]}".strip())
-    elif status == 8:
+    elif signal == _FILE_SIZE_SIGNAL:
         done.error = RemoteError("OutputError", "The program wrote over 1 MiB to a stream or a file.")
-    elif status in _SIGNALS:
-        done.error = RemoteError("KilledError", f"The program was ended by {_SIGNALS[status]}.")
+    elif signal in _SIGNALS:
+        done.error = RemoteError("KilledError", f"The program was ended by {_SIGNALS[signal]}.")
     elif status == 11:
         done.error = RemoteError("ExitError", f"The program exited with code {item.exit_code}.")
     elif not status and is_encoding_failure(str(item.error)):

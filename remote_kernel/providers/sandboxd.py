@@ -34,7 +34,7 @@ class Sandboxd(Provider):
     memory = 1_000_000_000  # not published
     request_bytes = 2_990_000
     reply_bytes = 20_000_000
-    inline_bytes = 45_000  # no limit on stdout is published
+    stdout_bytes = 45_000  # no limit on stdout is published
     spill_files, spill_bytes = tuple(f"r{index}" for index in range(20)), FILE_BYTES
 
     def runner_job(self, cargo: bytes, seconds: float, seeded: bool) -> Job:

@@ -22,12 +22,14 @@ _BOOT = (
 )
 
 # What each BlockRun `exec` runs: store a piece of cargo, then hand a question to the resident.
-_RELAY = """import base64,os,socket,sys
+# It writes through a buffered file of its own: with PYTHONUNBUFFERED, one write to stdout may take only a part.
+_RELAY = """import base64,fcntl,os,socket,sys
 D,OFFSET,START,ASK={arguments!r}
 os.makedirs(D,0o700,True);os.chdir(D)
-os.pwrite(os.open('cargo',os.O_WRONLY|os.O_CREAT),base64.b85decode(''.join(sys.argv[1:])),OFFSET)
+with open(os.open('cargo',os.O_WRONLY|os.O_CREAT),'wb') as f:
+ f.seek(OFFSET);f.write(base64.b85decode(''.join(sys.argv[1:])))
 if ASK:
- s=socket.socket(socket.AF_UNIX)
+ k=open('lock','w');fcntl.flock(k,fcntl.LOCK_EX);s=socket.socket(socket.AF_UNIX)
  if s.connect_ex('socket'):
   if not START:open('closed','w').write(ASK.split()[1]);print({absent!r});sys.exit()
   import subprocess as p
@@ -36,7 +38,14 @@ if ASK:
   p.Popen([sys.executable,'-c',{boot!r}],stdin=l,stdout=p.DEVNULL,stderr=p.DEVNULL,
    start_new_session=True,env=dict(os.environ,PYTHONHASHSEED='0'))
   l.close();s=socket.socket(socket.AF_UNIX);s.connect('socket')
- s.sendall(ASK.encode()+b'\\n');sys.stdout.buffer.write(s.makefile('rb').read())
+ k.close();s.sendall(ASK.encode()+b'\\n')
+ with open(1,'wb',closefd=False) as f:f.write(s.makefile('rb').read())
+"""
+# Runs statements that turn the question Q into the bytes R, in a session's working directory, and frames R.
+_READER = """import base64,json,os,sys,zlib
+os.chdir(('/workspace' if os.access('/workspace',os.W_OK) else '/tmp')+'/sandbox-{token}')
+Q=json.loads(''.join(sys.argv[1:]));{statements}
+with open(1,'wb',closefd=False) as f:f.write(b'{marker}:%d:%s:{marker}'%(zlib.crc32(R),base64.b64encode(R)))
 """
 BASE64_ON_STDIN = "binascii.a2b_base64(sys.stdin.buffer.read())"
 RESIDENT_ABSENT = "sandbox-kernel: no resident interpreter"
@@ -61,6 +70,10 @@ def one_shot_program(cargo_expression: str, restart_seeded: bool = False) -> str
 def relay_program(folder: str, offset: int, start: bool, question: str) -> str:
     boot = f"C=open('cargo','rb').read();{_BOOT}del C;from {PACKAGE}.resident import main;main()"
     return _RELAY.format(arguments=(folder, offset, start, question), absent=RESIDENT_ABSENT, boot=boot)
+
+
+def reading_program(token: str, statements: str, marker: str) -> str:
+    return _READER.format(token=token, statements=statements, marker=marker)
 
 
 def pack_modules(sources: dict[str, str], use_bzip2: bool) -> bytes:
@@ -91,16 +104,30 @@ def inflate(data: bytes, limit: int) -> tuple[bytes, bytes]:
     return plain, stream.unused_data
 
 
-def unseal(stdout: str, marker: str, spilled: bytes = b"") -> Any:
-    """The message framed in `stdout`, or None without a frame. Raises ValueError if it is damaged."""
-    if f"{marker}:" not in stdout:
+class CutShort(ValueError):
+    pass
+
+
+def bytes_within(characters: int) -> int:
+    """How many bytes can be framed in a stream that was cut at that length, with room for the cutter's own note."""
+    return (characters - 300) * 3 // 4
+
+
+def unframe(stdout: str, marker: str, spilled: bytes = b"") -> bytes | None:
+    """The bytes framed in `stdout`, or None without a frame. Raises ValueError if it is damaged."""
+    if marker not in stdout:
         return None
     found = re.search(f"{marker}:([0-9]{{1,10}}):([A-Za-z0-9+/=]*):{marker}", stdout)
     if not found:
-        raise ValueError("the result is cut short")
+        raise CutShort("the result is cut short")
     body = binascii.a2b_base64(found[2]) or spilled
     if zlib.crc32(body) != int(found[1]):
         raise ValueError("the result's checksum is wrong")
+    return body
+
+
+def decode(body: bytes) -> Any:
+    """Raises ValueError if it is damaged."""
     header, tail = inflate(body, MAX_HEADER_BYTES)
     # Counting first is far cheaper than finding out that 20 million empty lists fill the memory.
     if sum(header.count(sign) for sign in b"[{,") > 4_000_000:

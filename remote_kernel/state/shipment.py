@@ -1,6 +1,7 @@
 """Chooses what travels with a call: all that its cells reach, and as much else as comes cheap."""
 
 import re
+from collections.abc import Set
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import PurePosixPath
@@ -56,10 +57,12 @@ def _may_use(library: str, reach: Reach) -> bool:
     return not (reach.is_plain and library in ("<random>", "<pandas>", "<matplotlib>", "<decimal>", "<logging>"))
 
 
-def ship(snapshot: Snapshot, reach: Reach, present: set[str], room: int, every_name: bool) -> Shipment:
+def ship(
+    snapshot: Snapshot, reach: Reach, present: set[str], room: int, every_name: bool, files: Set[str] = frozenset()
+) -> Shipment:
     """What is needed travels whatever its size. What is only prudent travels while there is `room`.
 
-    `present` holds the groups that the sandbox has already.
+    `present` holds the groups that the sandbox has already. `files` are needed, whatever the cells say.
     """
     shipment = Shipment()
 
@@ -82,7 +85,8 @@ def ship(snapshot: Snapshot, reach: Reach, present: set[str], room: int, every_n
     names = {*(snapshot.variables if everything else recent), *reach.variables, *libraries, *snapshot.files}
     names.update(name for name in (*reach.words, *snapshot.results) if name in snapshot.variables)
     uses_files = bool(snapshot.files) and any(map(_USES_FILES.search, reach.words))
-    named = [name for name in snapshot.files if name in snapshot.wanted or (uses_files and _is_named(name, reach))]
+    wanted = snapshot.wanted | files
+    named = [name for name in snapshot.files if name in wanted or (uses_files and _is_named(name, reach))]
     for name in sorted([*libraries, *reach.variables, *named]):
         add(name)
 

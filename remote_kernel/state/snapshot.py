@@ -31,12 +31,15 @@ class Loss:
     reason: str
     cell: int
     live: bool  # still there in a resident interpreter, for as long as that lasts
+    was_live: bool = False
 
     def message(self, name: str) -> str:
-        return (
-            f"{title(name)} was lost after cell {self.cell}: {self.reason}. "
-            "Create it again in the cell that uses it, or work on blockrun, where it lasts as long as the sandbox."
-        )
+        way_out = "Create it again."
+        if not (self.live or self.was_live):
+            way_out = (
+                "Create it again in the cell that uses it, or work on blockrun, where it lasts as long as the sandbox."
+            )
+        return f"{title(name)} was lost after cell {self.cell}: {self.reason}. {way_out}"
 
 
 def is_file(name: str) -> bool:
@@ -47,10 +50,11 @@ def is_result(name: str) -> bool:
     return bool(re.fullmatch(r"_{1,3}|_\d+", name))
 
 
-def title(name: str) -> str:
+def title(name: str, inside_sentence: bool = False) -> str:
+    the = "the" if inside_sentence else "The"
     if name.startswith("<"):
-        return f"The state of {name[1:-1]}"
-    return f"The file `{name[2:]}`" if is_file(name) else f"`{name}`"
+        return f"{the} state of {name[1:-1]}"
+    return f"{the} file `{name[2:]}`" if is_file(name) else f"`{name}`"
 
 
 class Snapshot:
@@ -158,7 +162,7 @@ class Snapshot:
         """What only the resident interpreter held is now really lost. Returns notices."""
         losses = {name: loss for name, loss in self.lost.items() if loss.live}
         for loss in losses.values():
-            loss.live = False
+            loss.live, loss.was_live = False, True
         return loss_notices(losses)
 
     def size_of(self, name: str) -> str:

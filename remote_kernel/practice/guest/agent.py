@@ -10,7 +10,7 @@ PR_SET_CHILD_SUBREAPER = 36
 _printing = threading.Lock()
 
 
-def execute(identity: str, command: list[str], timeout: int) -> None:
+def execute(identity: str, command: list[str], timeout: float) -> None:
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout)
         code, stdout, stderr = (

@@ -1,7 +1,7 @@
 """Well-known packages, which BlockRun installs unasked so that a pasted cell works."""
 
-from ..cells import Cell
-from ..state.reach import Reach, mentions
+from ...cells import Cell
+from ...state.reach import Reach, mentions
 
 # A fixed list: installing whatever a cell imports would run a typo's namesake.
 KNOWN = {

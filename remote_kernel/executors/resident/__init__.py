@@ -1,0 +1,11 @@
+"""Runs cells in an interpreter that stays alive in a sandbox, which is bought for a fixed lifetime.
+
+executor    packs cells and jobs, and sends them
+follower    polls, stops and collects a run; `flight` has a run's states
+placement   gets work a sandbox, asking and buying; `plan` decides which, with no side effect
+leases      a session's sandboxes, and whether they live; `lease` has a sandbox's states
+interior    what the executor has in its sandbox
+relay       questions to the interpreter, through calls of limited size
+fetch       large files, straight out of a sandbox
+packages    what is installed unasked
+"""

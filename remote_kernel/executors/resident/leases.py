@@ -1,0 +1,247 @@
+"""The sandboxes that a session has paid for: buying them, calling them, and finding out whether they live."""
+
+import os
+import threading
+import time
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from ... import waiting
+from ...errors import (
+    Interrupted,
+    ProviderDownError,
+    ProviderError,
+    RefusedError,
+    UnexpectedReplyError,
+    UnknownOutcomeError,
+    UsageError,
+)
+from ...payment.call import Call, Response
+from ...payment.exchange import Exchange, pay
+from ...payment.ledger import LedgerError
+from ...payment.purse import Purse
+from ...providers.blockrun import FLAT_SECONDS, MAX_LIFETIME, RATES, BlockRun
+from ...units import duration
+from .lease import Lease, News, Pace, Standing
+
+_NOT_ABOUT_THE_SANDBOX = (402, 413, 429, 503)
+
+
+class SandboxGone(ProviderError):
+    """The sandbox has provably ended. Unless `may_have_run`, it had before the call came."""
+
+    def __init__(self, may_have_run: bool) -> None:
+        when = "during or before this call" if may_have_run else "before this call, so the job did not run"
+        super().__init__(f"The sandbox ended {when}.")
+        self.may_have_run = may_have_run
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the user asked for. A lifetime of 0 leaves it to `plan`."""
+
+    gpu: str = ""
+    lifetime: int = 0
+
+    @classmethod
+    def parse(cls, gpu: str, lifetime: float | None) -> "Choice":
+        name = gpu.strip().upper()
+        if name not in RATES:
+            raise UsageError(f"blockrun has no GPU {gpu!r}. Choose from {', '.join(filter(None, RATES))}.")
+        if name and not lifetime:
+            raise UsageError("A GPU is prepaid and not refundable, so say for how long: --lifetime 20m.")
+        if lifetime and not 30 <= lifetime <= MAX_LIFETIME:
+            raise UsageError("--lifetime goes from 30s to 24h.")
+        return cls(name, int(lifetime or 0))
+
+
+@dataclass
+class _Order:
+    lease: Lease
+    reply: Future[tuple[Response, float]]  # with the time at which it came
+    deadline: float
+
+
+class Leases:
+    def __init__(self, provider: BlockRun, token: str) -> None:
+        self.provider, self.token = provider, token
+        self.choice = Choice()
+        self.pace = Pace()
+        self.history: list[Lease] = []
+        self._usable: list[Lease] = []
+        self._order: _Order | None = None
+        self._asking = threading.Lock()
+
+    @property
+    def has_bought(self) -> bool:
+        return bool(self.history)
+
+    def longest_lived(self, other_than: Lease | None = None) -> Lease | None:
+        """Of the chosen kind."""
+        leases = [lease for lease in self._usable if lease.left and lease.gpu == self.choice.gpu]
+        return max((lease for lease in leases if lease is not other_than), key=lambda lease: lease.left, default=None)
+
+    def call_price(self, purse: Purse) -> int:
+        return purse.account.likely_price(self.provider.sample_call())
+
+    # Before a plan
+
+    def review(self, purse: Purse) -> None:
+        """Bring prices, the clock and each sandbox's standing up to date."""
+        self._await_order(purse)
+        account, sample = purse.account, self.provider.sample_call()
+        known = account.quotes.get(account.quote_key(sample))
+        if account.clock.needs_setting or not (known and known.time):
+            try:
+                Exchange(replace(sample, collects=bool(self._usable)), purse).price()
+            except ProviderDownError:
+                raise
+            except ProviderError:  # it may quote only for a real sandbox; the list price will do
+                pass
+        for lease in self._usable:
+            if lease.is_usable and not lease.left:
+                if lease.has_run_out:
+                    lease.hear(News.ENDED)
+                else:  # only this machine's wall clock says so
+                    self.inquire(lease, purse, reserved=False)
+                    lease.distrust_wall_clock()
+        self._usable = [lease for lease in self._usable if lease.is_usable]
+
+    def reattach(self, purse: Purse) -> None:
+        """Take over a GPU that is still paid for: one of the chosen kind, or else this notebook's own."""
+        if self.longest_lived() or (self.has_bought and not self.choice.gpu):
+            return
+        import psutil
+
+        account, now = purse.account, purse.account.clock.now()
+        for rental in account.ledger.rentals(account.landlord(self.provider.name), now + 20):
+            is_abandoned = rental["pid"] == os.getpid() or not psutil.pid_exists(rental["pid"])
+            is_wanted = rental["gpu"] == self.choice.gpu if self.choice.gpu else rental["notebook"] == account.notebook
+            if is_abandoned and is_wanted and rental["token"] != self.token:
+                lease = Lease(account.clock, rental["gpu"], rental["expires"] - now)
+                lease.predecessor = rental["token"]
+                self.choice = Choice(lease.gpu, self.choice.lifetime or max(FLAT_SECONDS, int(lease.left_if_awake)))
+                self._keep(lease, rental["sandbox_id"], purse)
+                purse.notice(f"Reattached to the {lease.gpu} that is already paid for: {duration(lease.left)} left.")
+                return
+
+    def give_up(self, lease: Lease) -> None:
+        lease.hear(News.GIVEN_UP)
+
+    # Buying
+
+    def quote(self, lifetime: int, purse: Purse) -> int | None:
+        """The price of a new sandbox, for free. None if that taught us that the provider sells none so long."""
+        try:
+            return Exchange(self.provider.create(lifetime, self.choice.gpu), purse).price()
+        except ProviderError as error:
+            if self.choice.lifetime or lifetime <= FLAT_SECONDS or not self.provider.refuses_lifetime(error):
+                raise
+        self.provider.longest_lifetime = FLAT_SECONDS
+        purse.notice(f"{self.provider.name} sells no sandbox of {duration(lifetime)}, so each will last 5 min.")
+        return None
+
+    def buy(self, lifetime: int, price: int, purse: Purse) -> Lease:
+        lease, before = Lease(purse.account.clock, self.choice.gpu, lifetime), purse.paid
+        reply: Future[tuple[Response, float]] = Future()
+
+        def on_reply(response: Response) -> None:
+            if response.status not in (402, 429):  # those may be followed by another
+                with suppress(InvalidStateError):
+                    reply.set_result((response, lease.clock.now()))
+
+        call = self.provider.create(lifetime, lease.gpu)
+        call = replace(call, on_reply=on_reply, approved_price=price if lease.gpu else None)
+        purse.console.activity = f"{self.provider.name} · starting a sandbox"
+        try:
+            self._take_delivery(lease, pay(call, purse), lease.clock.now(), purse)
+        except UnknownOutcomeError as error:
+            error.add("A sandbox may have been created that cannot be reached; it expires by itself.")
+            raise
+        except KeyboardInterrupt as error:
+            if purse.paid > before:  # what was paid for is kept, even if the user has stopped waiting for it
+                self._order = _Order(lease, reply, time.monotonic() + call.seconds + call.patience)
+                if isinstance(error, Interrupted):
+                    error.add("The sandbox that was starting is kept for the next cell or `%sandbox use`.")
+            raise
+        return lease
+
+    def _await_order(self, purse: Purse) -> None:
+        if not self._order:
+            return
+        order, activity = self._order, purse.console.activity
+        purse.console.activity = f"{self.provider.name} · starting a sandbox"
+        with suppress(TimeoutError, UnexpectedReplyError):
+            response, when = waiting.result_of(order.reply, purse.console.tick, order.deadline - time.monotonic())
+            if response.ok:
+                self._take_delivery(order.lease, response, when, purse)
+        if order.lease.standing is Standing.STARTING:
+            order.lease.hear(News.FAILED)
+            purse.notice(
+                "The sandbox whose start was interrupted never arrived. `%sandbox spend` shows if it was paid."
+            )
+        self._order, purse.console.activity = None, activity
+
+    def _take_delivery(self, lease: Lease, response: Response, when: float, purse: Purse) -> None:
+        sandbox_id, created = self.provider.read_created(response)
+        ordered = lease.expires - lease.lifetime
+        if created and ordered < created <= when:  # its time runs from then, not from our request
+            lease.postpone(created - ordered)
+        self._keep(lease, sandbox_id, purse)
+
+    def _keep(self, lease: Lease, sandbox_id: str, purse: Purse) -> None:
+        lease.sandbox_id = sandbox_id
+        lease.hear(News.ANSWERED)
+        self.history.append(lease)
+        self._usable.append(lease)
+        if lease.gpu:
+            account, landlord = purse.account, purse.account.landlord(self.provider.name)
+            try:
+                account.ledger.rent(sandbox_id, landlord, lease.gpu, lease.expires, account.notebook, self.token)
+            except LedgerError as error:
+                purse.notice(f"This GPU will not be found again after a restart of the kernel. {error}")
+
+    # Calling
+
+    def call(self, lease: Lease, call: Call, purse: Purse, reserved: bool = False) -> Response:
+        """Raises SandboxGone only on proof. A `reserved` call pays for no second one to get that."""
+        try:
+            response = pay(call, purse, reserved)
+        except ProviderError as error:
+            if self.provider.says_gone(error):
+                lease.hear(News.ENDED)
+            elif error.status >= 400 and error.status not in _NOT_ABOUT_THE_SANDBOX:
+                self._resolve_doubt(lease, error, purse, may_ask=purse.is_open and not reserved)
+            if lease.standing is Standing.GONE:
+                raise SandboxGone(may_have_run=isinstance(error, UnknownOutcomeError)) from error
+            raise
+        lease.hear(News.ANSWERED)
+        return response
+
+    def _resolve_doubt(self, lease: Lease, error: ProviderError, purse: Purse, may_ask: bool) -> None:
+        failed = time.monotonic()
+        with self._asking:  # calls in flight fail together, and one answer serves them all
+            if lease.last_heard <= failed:
+                lease.hear(News.FAILED)
+            if lease.standing is Standing.IN_DOUBT and may_ask:
+                self.inquire(lease, purse, reserved=True)
+        if lease.standing is Standing.READY:
+            error.add("The sandbox is still running, and is kept.")
+        elif lease.standing is Standing.IN_DOUBT:
+            error.add(
+                f"Nothing shows that the sandbox has ended, so it is kept ({duration(lease.left)} left). If this "
+                f"goes on, `%sandbox use {self.provider.name}` gives it up for a new one."
+            )
+
+    def inquire(self, lease: Lease, purse: Purse, reserved: bool) -> bool:
+        """Pay to ask for its status. True if the provider says that it is running."""
+        try:
+            is_running = self.provider.read_status(pay(self.provider.status(lease.sandbox_id), purse, reserved))
+        except ProviderError as error:
+            is_running = False if self.provider.says_gone(error) else None
+        except (RefusedError, LedgerError):
+            is_running = None
+        if is_running is not None:
+            lease.hear(News.ANSWERED if is_running else News.ENDED)
+        return bool(is_running)

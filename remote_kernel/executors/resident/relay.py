@@ -1,0 +1,207 @@
+"""Questions to a resident interpreter, through calls that carry only so much each way.
+
+Cargo goes in chunks, and an upload resumes where it broke off. A long reply comes in parts. Every command
+here can safely be sent twice, so one that the provider did not start in time is simply sent again.
+"""
+
+import base64
+import math
+import secrets
+import time
+import zlib
+from collections.abc import Callable
+from dataclasses import replace
+
+from ...console import bar
+from ...errors import ProviderError, ShortWindowError, UnknownOutcomeError
+from ...jobs import Completed
+from ...payment.bill import Bill, Cap, Item
+from ...payment.purse import Purse
+from ...runner import envelope
+from ...units import dollars, size
+from .. import report
+from ..report import End, Report
+from .lease import Lease, Standing
+from .leases import Leases
+from .plan import LEAST_SECONDS, closing_seconds
+
+LONGEST_WAIT = 55.0
+_OVERHEAD_SECONDS = 4
+_TRIES = 3
+_SMALLEST_PART = 2_000
+# The size of part to ask for after each failure in a row: a gateway may drop a long reply rather than cut it.
+_CAUTIOUS_PARTS = (700_000, 180_000, 45_000)
+
+
+class TooSlow(Exception):
+    """At the pace of its calls so far, an upload would not end in the sandbox's time."""
+
+
+def folder(token: str, sandbox_id: str) -> str:
+    """Unisolated practice sandboxes share one /tmp, and a new one must not find the old one's resident."""
+    return f"/tmp/resident-{token}-{zlib.crc32(sandbox_id.encode()):x}"
+
+
+def covered_caps(lease: Lease) -> tuple[Cap, ...]:
+    """The yes that bought a GPU covers the calls that use it."""
+    return ("cell", "session") if lease.gpu else ()
+
+
+class Relay:
+    def __init__(self, leases: Leases, lease: Lease, token: str) -> None:
+        self.leases, self.lease, self.provider = leases, lease, leases.provider
+        self.folder = folder(token, lease.sandbox_id)
+        self.stored: dict[int, int] = {}  # the checksum of the chunk at each offset of the sandbox's cargo file
+        self.answered = 0  # calls
+        self._failures = 0
+
+    def afford(self, calls: int, purpose: str, purse: Purse, ask: bool = True, sends_data: bool = False) -> None:
+        """Set aside the price of `calls` more, and of the one that stops the cell."""
+        price = self.leases.call_price(purse)
+        items = [Item(calls * price, "for calls"), Item(price, "kept back to stop the cell")]
+        purse.plan(Bill(purpose, items, waived=covered_caps(self.lease), sends_data=sends_data), ask)
+
+    def execute(
+        self, program: str, text: str, seconds: float, purse: Purse, reserved: bool = False, collects: bool = False
+    ) -> tuple[Completed, int]:
+        """What a command printed, and how many times it was sent."""
+        call = replace(self.provider.execute(self.lease.sandbox_id, program, text, seconds), collects=collects)
+        for attempt in range(1, _TRIES + 1):
+            response = self.leases.call(self.lease, call, purse, reserved)
+            self.answered += 1
+            (done,) = self.provider.read(response, [])
+            if not self.provider.was_late(done):
+                return done, attempt
+            if reserved:
+                break
+            if attempt < _TRIES:
+                self.afford(1, "Waiting for the sandbox to start", purse)
+        raise UnknownOutcomeError(f"The sandbox did not answer in the time that {self.provider.name} gives a call.")
+
+    # Sending
+
+    def missing(self, cargo: bytes) -> list[int]:
+        """Offsets of the chunks that need a call of their own. The last rides with the question."""
+        step = self.provider.chunk_bytes
+        return [
+            at for at in range(0, len(cargo), step)[:-1] if self.stored.get(at) != zlib.crc32(cargo[at : at + step])
+        ]
+
+    def upload(self, cargo: bytes, purse: Purse) -> None:
+        offsets, pace = self.missing(cargo), self.leases.pace
+        price = dollars(len(offsets) * self.leases.call_price(purse))
+        for done, offset in enumerate(offsets):
+            needed = (len(offsets) - done) * pace.seconds + LEAST_SECONDS + closing_seconds(self.lease.lifetime)
+            if done >= 3 and self.lease.left < needed:
+                raise TooSlow
+            purse.console.activity = f"blockrun · sending {size(len(cargo))} for {price} · {bar(done, len(offsets))}"
+            purse.console.tick()
+            chunk, started = cargo[offset : offset + self.provider.chunk_bytes], time.monotonic()
+            self.stored.pop(offset, None)
+            program = envelope.relay_program(self.folder, offset, False, "")
+            stored, _ = self.execute(program, base64.b85encode(chunk).decode(), 15, purse)
+            if stored.error:
+                raise self.provider.unexpected(stored.error.value, stored.stderr[-300:])
+            self.stored[offset] = zlib.crc32(chunk)
+            pace.note(time.monotonic() - started)
+
+    # Asking
+
+    def ask(
+        self,
+        verb: str,
+        sequence: int,
+        wait: float,
+        first_event: int,
+        purse: Purse,
+        cargo: bytes = b"",
+        start: bool = False,
+        reserved: bool = False,
+    ) -> Report:
+        """`verb` is `run`, `poll` or `stop`. The answer is held for up to `wait` s while the run goes on."""
+        marker, started = secrets.token_hex(6), time.monotonic()
+
+        def put(verb: str, position: int, cargo: bytes = b"") -> tuple[Completed, int]:
+            offset = max(0, len(cargo) - 1) // self.provider.chunk_bytes * self.provider.chunk_bytes
+            self.stored.pop(offset if cargo else -1, None)
+            text = base64.b85encode(cargo[offset:]).decode()
+            while True:
+                held = 0 if verb == "more" else min(wait, self.provider.window - _OVERHEAD_SECONDS)
+                usable = max(1, self.lease.left - closing_seconds(self.lease.lifetime))
+                numbers = (
+                    held,
+                    round(usable, 1),
+                    first_event,
+                    len(cargo),
+                    zlib.crc32(cargo),
+                    position,
+                    self._part_bytes,
+                )
+                question = " ".join(map(str, (verb, sequence, marker, *numbers)))
+                program = envelope.relay_program(self.folder, offset, start and verb == "run", question)
+                try:
+                    return self.execute(program, text, held + _OVERHEAD_SECONDS, purse, reserved, verb != "run")
+                except ShortWindowError as error:
+                    if error.seconds < _OVERHEAD_SECONDS + 1:
+                        raise
+                    self.provider.window = error.seconds
+
+        try:
+            done, attempts = put(verb, 0, cargo)
+            took, reserved = time.monotonic() - started, False
+            if done.stdout.strip() == envelope.RESIDENT_ABSENT:
+                return Report(refusal="no supervisor" if attempts == 1 else "forgotten run")
+            body = self._gather(done, marker, lambda position: put("more", position)[0], purse)
+        except ProviderError as error:
+            if error.status >= 500 and self.lease.standing is Standing.READY:
+                self._failures += 1
+            raise
+        try:
+            reply = report.parse(envelope.decode(body))
+        except ValueError as error:
+            raise self.provider.unexpected(str(error), "") from None
+        if verb == "run" and not start and not reply.running:
+            self.leases.pace.note(took - sum(event.seconds for event in reply.events if isinstance(event, End)))
+        return reply
+
+    @property
+    def _part_bytes(self) -> int:
+        sizes = (self.provider.stdout_bytes, *_CAUTIOUS_PARTS[: self._failures])
+        return min(sizes)
+
+    def unframe(self, done: Completed, marker: str) -> bytes | None:
+        """None if the provider cut it short. Its limit is then known, and a smaller part will pass."""
+        try:
+            part = envelope.unframe(done.stdout, marker)
+        except envelope.CutShort as error:
+            fitting = envelope.bytes_within(len(done.stdout))
+            if not _SMALLEST_PART <= fitting < self.provider.stdout_bytes:
+                raise self.provider.unexpected(str(error), done.stdout[-300:]) from None
+            self.provider.stdout_bytes = fitting
+            return None
+        except ValueError as error:
+            raise self.provider.unexpected(str(error), done.stdout[-300:]) from None
+        if part is None:
+            problem = done.error.value if done.error else "the result is not in it"
+            raise self.provider.unexpected(problem, (done.stderr or done.stdout).strip()[-300:])
+        return part
+
+    def _gather(self, done: Completed, marker: str, more: Callable[[int], Completed], purse: Purse) -> bytes:
+        body, total = bytearray(), 0
+        while True:
+            part = self.unframe(done, marker)
+            if part is not None:
+                stated, data = int.from_bytes(part[:4]), part[4:]
+                is_short = len(data) < min(self._part_bytes, stated - len(body))
+                if not 0 < stated <= 2 * self.provider.reply_bytes or total not in (0, stated) or is_short:
+                    raise self.provider.unexpected("its parts do not fit together", "")
+                body += data
+                total = stated
+                if len(body) >= total:
+                    break
+            self.afford(math.ceil((total - len(body)) / self._part_bytes) or 1, "Fetching this cell's result", purse)
+            done = more(len(body))
+        if total > self._part_bytes:  # it was the size that made those calls fail
+            self.provider.stdout_bytes = self._part_bytes
+        self._failures = 0
+        return bytes(body)

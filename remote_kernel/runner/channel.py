@@ -75,12 +75,21 @@ class Channel:
 channel = Channel()
 
 
+class WholeWrites(io.FileIO):
+    """An unbuffered file may take only a part of a write, and callers of `sys.stdout.buffer` never check."""
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data).cast("B")
+        wire.write_all(self.fileno(), view)
+        return len(view)
+
+
 class Stream(io.TextIOBase):
     encoding = "UTF-8"
 
     def __init__(self, name: str, descriptor: int) -> None:
         self.name, self.descriptor = name, descriptor
-        self.buffer = open(descriptor, "wb", buffering=0, closefd=False)
+        self.buffer = WholeWrites(descriptor, "wb", closefd=False)
 
     def write(self, text: str) -> int:
         if not isinstance(text, str):

@@ -51,7 +51,7 @@ def open_cargo(cargo: bytes) -> dict[str, Any]:
     return dict(marshal.loads(zlib.decompress(packed)), blobs=blobs)
 
 
-def write_all(descriptor: int, data: bytes) -> None:
+def write_all(descriptor: int, data: bytes | memoryview) -> None:
     rest = memoryview(data)
     while rest:
         rest = rest[os.write(descriptor, rest) :]

@@ -23,8 +23,9 @@ def execute(identity: str, command: list[str], timeout: float) -> None:
     except (OSError, ValueError) as error:
         code, stdout, stderr = 127, b"", f"{command[0]}: not found ({error})".encode()
     streams = {"stdout": stdout.decode(errors="replace"), "stderr": stderr.decode(errors="replace")}
-    with _printing:
-        print(json.dumps({"id": identity, "returncode": code, **streams}), flush=True)
+    # A buffered file of its own: with PYTHONUNBUFFERED, one write to stdout may take only a part.
+    with _printing, open(1, "w", closefd=False) as answers:
+        print(json.dumps({"id": identity, "returncode": code, **streams}), file=answers)
 
 
 if __name__ == "__main__":

@@ -7,12 +7,12 @@ demo: .venv/.practice
 	$(BIN)/sandbox-kernel demo
 
 test: .venv/.test
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n 4 --dist worksteal
 
 # What `test` leaves out: a real EVM (needs Node), JupyterLab in Chromium, installs from a wheel and git,
-# and most of the model test's histories.
+# and the long runs.
 test-extra: .venv/.dev tests/evm/node_modules
-	$(BIN)/pytest -q -n 2 -m 'chain or browser or packaging or model'
+	$(BIN)/pytest -q -n 3 --dist worksteal -m 'chain or browser or packaging or slow'
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

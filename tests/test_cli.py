@@ -127,6 +127,7 @@ def test_a_file_moves_only_if_allowed(practice):
         ],
     ],
 )
+@pytest.mark.slow
 def test_batch_runners(practice, runner):
     cli("install")
     notebook("n = globals().get('n', 4)", "n * 2")
@@ -184,17 +185,20 @@ def execute(name):
     return json.dumps([cell.outputs for cell in read("out.ipynb")])
 
 
+@pytest.mark.slow
 def test_the_csv_notebook(rehearsal):
     outputs = execute("analyse-a-csv.ipynb")
     assert "image/png" in outputs and "southwest" in outputs and "<table" in outputs
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 def test_the_grading_notebook_takes_30_calls(rehearsal):
     assert "Scores: {2: 18, 5: 102}. Cost: $0.045" in execute("grade-submissions.ipynb")
     assert len(json.loads(cli("spend", "--json", "--practice").stdout)) == 30
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (shutil.which("gcc") and shutil.which("node")), reason="needs gcc and node")
 def test_the_languages_notebook(rehearsal):
     outputs = execute("other-languages.ipynb")

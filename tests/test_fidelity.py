@@ -98,8 +98,17 @@ def assert_agreement(cells, runs, expected):
         assert fidelity.shown(run) == outputs, f"{cell}\n{run.error}"
 
 
-@pytest.mark.parametrize("provider", PROVIDERS)
-@pytest.mark.parametrize("magic", [False, True], ids=["kernel", "magic"])
+QUICK = [("sandboxd", False), ("execbox", False), ("blockrun", True)]
+
+
+@pytest.mark.parametrize(
+    ("provider", "magic"),
+    [
+        pytest.param(provider, magic, marks=() if (provider, magic) in QUICK else pytest.mark.slow)
+        for provider in PROVIDERS
+        for magic in (False, True)
+    ],
+)
 def test_outputs_agree_with_stock(kernel, provider, magic):
     cells = PLAIN + SCIENTIFIC * (provider not in ("execbox", "clervo"))
     ours = kernel(provider, magic, SANDBOX_KERNEL_MAX_PER_SESSION="5")
@@ -128,6 +137,7 @@ def examples(name):
     return [f"from {name} import *", *(example.source for test in tests for example in test.examples)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", ["statistics", "collections", "json", "difflib", "numpy.linalg"])
 def test_doctests_of_installed_libraries(practice, module):
     cells, tally = ["pass", *examples(module)[:70]], fidelity.Tally()
@@ -182,6 +192,7 @@ a, b, c, d, e, f = [1], {}, [2], np.arange(4), Box([]), [3]"""
     return [*cells, *(f"show({name})" for name in names)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_random_programs(kernel, practice, seed):
     cells, ours = random_program(seed), kernel("blockrun" if seed == 3 else "sandboxd")

@@ -223,6 +223,7 @@ def test_the_funding_code_is_the_bare_address(stored):
     assert drawing.getvalue().rstrip("\n") in cli("wallet", "show").stdout
 
 
+@pytest.mark.slow
 def test_doctor_probes_find_what_differs_and_cost_what_they_said(practice):
     cut_stdout(practice.blockrun, CUTS["end"])
     limit_body(practice.services["execbox"], 100 << 10)

@@ -315,7 +315,7 @@ def world(home, monkeypatch):
     return World(home, monkeypatch)
 
 
-@pytest.mark.parametrize("part", [0, *(pytest.param(part, marks=pytest.mark.model) for part in range(1, PARTS))])
+@pytest.mark.parametrize("part", [0, *(pytest.param(part, marks=pytest.mark.slow) for part in range(1, PARTS))])
 def test_random_histories(world, part):
     seen = Counter()
     for seed in range(part, HISTORIES, PARTS):

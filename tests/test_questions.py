@@ -20,6 +20,7 @@ from remote_kernel.payment.ledger import Ledger
 from remote_kernel.practice.service import Reply
 
 
+@pytest.mark.slow
 def test_large_data_in_the_first_cell_is_one_question_and_a_sandbox_that_lasts(kernel, practice):
     Path("big.csv").write_bytes(random.Random(0).randbytes(6_500_000))
     run = kernel("blockrun").run("import time; time.sleep(5.5); len(open('big.csv', 'rb').read())", ["y"] * 3)

@@ -165,6 +165,7 @@ def test_an_upload_beyond_the_caps_is_refused_before_paying_and_leaves_no_trace(
     assert value(box, "import os; os.listdir()") == "[]"
 
 
+@pytest.mark.slow
 def test_an_hour_with_a_5_mb_csv_costs_under_35_cents(box, practice, clock):
     draw = random.Random(1)
     rows = (

@@ -52,7 +52,7 @@ class Sandbox:
     @property
     def spent(self) -> Decimal:
         """Dollars that this session paid, or may have."""
-        return as_decimal(self._session.account.session_total())
+        return as_decimal(self._session.payer.session_total())
 
     @contextmanager
     def _command(self) -> Iterator[Console]:

@@ -51,7 +51,9 @@ class FanOut:
         self.executor: Executor = self.home.fresh()
         self.results: list[Result] = []
         self.queue: deque[Sequence[Task]] = deque()
-        self.done, self.failures = 0, 0.0
+        self.done = 0
+        self.failures = 0
+        self.idle_rounds = 0  # in a row, each with a sandbox that ended before any job ran
         self.timeout: float | None = None  # the longest that the user gave a job
 
     def _outcome(self, cell: Cell) -> Outcome:
@@ -143,7 +145,12 @@ class FanOut:
         self.queue += (tasks[at : at + step] for at in range(0, len(tasks), step))
         try:
             while self.queue:  # again only if BlockRun's sandbox runs out
+                before = self.done
                 self._drain(self._prepare(purse), purse)
+                self.idle_rounds = self.idle_rounds + 1 if self.done == before else 0
+                if self.idle_rounds == 2:
+                    purse.notice("Two sandboxes ended before a job could start. Try again later.")
+                    self.queue.clear()
         finally:
             sent = [result for result in self.results if result.status != "not run"]
             for result in sent:
@@ -216,7 +223,6 @@ class FanOut:
             _mark(batch, error)
             if isinstance(error, SandboxGone) and not error.may_have_run:
                 self.queue.appendleft(batch)
-                self.failures += 1 / self.executor.provider.calls_in_flight  # all that are in flight fail together
                 return
             if self._split(batch, error, purse):
                 return

@@ -151,9 +151,16 @@ class Session:
         ]
         return " · ".join(parts)
 
-    def cost(self) -> str:
+    @property
+    def payer(self) -> Account:
+        """The account that matters most: the real one, if it paid anything before practice was turned on."""
+        first = self._accounts[0]
+        return first if first is self.account or first.session_total() else self.account
+
+    def cost(self, account: Account | None = None) -> str:
+        account = account or self.account
         try:
-            return paid_and_undecided(self.account.session_total(), self.account.session_undecided())
+            return paid_and_undecided(account.session_total(), account.session_undecided())
         except LedgerError:  # no reason to lose the result that this goes with
             return "not known, as the ledger cannot be read"
 
@@ -287,7 +294,9 @@ class Session:
                 new.catch_up(purse)
             is_moving = new is not old and bool(old.snapshot)
             why = f"Moving to {new.provider.name} takes along only what is saved."
-            conditions = [*old.consent_to_leave(why), *new.consent_to_leave(why)] if is_moving else []
+            conditions = old.consent_to_leave(why) if new is not old else []
+            if is_moving:
+                conditions += new.consent_to_leave(why)
             with purse.tab.asking(conditions):  # together with a GPU's price, if there is one
                 if isinstance(new, Resident):
                     new.choose_machine(gpu, lifetime, purse)

@@ -1,6 +1,7 @@
 """When a BlockRun sandbox is kept, and when another is bought."""
 
 import random
+import signal
 import threading
 import time
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import answering, charged, paid, routes, until, value
 
-from remote_kernel import Job, ProviderError, RefusedError, UnknownOutcomeError
+from remote_kernel import CapError, Job, ProviderError, RefusedError, UnknownOutcomeError, settings
 from remote_kernel.executors.resident import flight, lease
 from remote_kernel.executors.resident.plan import Facts, Need, NoTimeError, Option, Plan, make_plan
 from remote_kernel.payment.bill import Room
@@ -253,3 +254,140 @@ def test_plans(need, given, expected):
 def test_a_plan_that_cannot_finish_is_refused(need, given):
     with pytest.raises(NoTimeError, match="lifetime is 5 min"):
         make_plan(need, given)
+
+
+@pytest.mark.parametrize("details", ["Sandbox is not running yet, retry shortly", "unknown sandbox option: region"])
+def test_words_that_only_begin_like_proof_are_none(box, practice, details):
+    value(box, GENERATOR)
+    practice.misbehave("blockrun", answering(400, {"error": "Bad Request", "details": details}))
+    with pytest.raises(ProviderError, match="still running"):
+        box.run("next(g)")
+    assert value(box, "next(g)") == "1"
+
+
+@pytest.mark.parametrize(
+    "details", ["Sandbox with id 'sb-1' not found. Sorry", "No such sandbox: sb-1", "sandbox expired"]
+)
+def test_words_that_are_proof_need_no_status_call(box, practice, details):
+    value(box, "x = 1")
+    practice.misbehave("blockrun", answering(400, {"error": "Bad Request", "details": details}))
+    assert value(box, "x") == "1" and "status" not in routes(practice)
+
+
+@pytest.mark.parametrize("command", ["upload a.txt", "use blockrun --gpu T4 --lifetime 20m"])
+def test_a_cell_with_a_command_is_not_applied_twice(kernel, practice, command):
+    Path("a.txt").write_text("a")
+    ours, cell = kernel("blockrun"), f"%sandbox {command}\nx += 1"
+    ours.run("x = 0")
+    practice.misbehave("blockrun", None, "hang up after running")
+    assert "rather than running it twice" in ours.run(cell, ["y"]).error
+    assert ours.run(cell, ["y"]).status == "ok" and ours.run("x").text == "1"
+
+
+@pytest.mark.parametrize("obstacle", ["cap", "gateway"])
+def test_changes_that_cannot_be_fetched_stop_a_move(box, practice, home, obstacle):
+    value(box, "x = 1")
+    box.run("echo precious > out.txt", lang="sh")
+    if obstacle == "cap":
+        settings.store(home, "max_per_session", "0.016")
+    else:
+        practice.misbehave("blockrun", answering(503, {}))
+    with pytest.raises(RefusedError, match="Nothing has (moved|changed)"):
+        box.use("sandboxd")
+    settings.store(home, "max_per_session", "1")
+    box.use("sandboxd")
+    assert value(box, "open('out.txt').read()") == "'precious\\n'"
+
+
+def test_a_cap_on_the_status_call_gives_no_sandbox_up(box, practice, home):
+    value(box, "x = 1")
+    practice.misbehave("blockrun", *[answering(502, b"<html>")] * 2)
+    with pytest.raises(ProviderError):
+        box.run("x")
+    settings.store(home, "max_per_session", "0.01")
+    with pytest.raises(CapError):
+        box.use("blockrun")
+    settings.store(home, "max_per_session", "1")
+    assert value(box, "x") == "1" and len(practice.blockrun.created) == 1
+
+
+def test_a_sandbox_that_only_jobs_used_can_be_given_up(box, practice):
+    jobs = [Job("echo a", "sh")]
+    box.run_many(jobs)
+    practice.misbehave("blockrun", *[answering(502, b"<html>")] * 3)
+    assert "gives it up" in box.run_many(jobs)[0].error.value
+    box.use("blockrun")
+    assert box.run_many(jobs)[0].ok and len(practice.blockrun.created) == 2
+
+
+def test_jobs_buy_two_sandboxes_at_most_if_none_lasts(box, practice):
+    practice.misbehave("blockrun", *[None, answering(400, {"details": "Sandbox not found"})] * 5)
+    assert box.run_many([Job("echo a", "sh")])[0].status == "not run" and len(practice.blockrun.created) == 2
+
+
+def test_a_gpu_whose_start_was_interrupted_serves_the_next_cell(box, practice, person):
+    heard = threading.Event()
+
+    def interrupt(service, request):
+        signal.raise_signal(signal.SIGINT)
+        assert heard.wait(60)
+        return service.post(request)
+
+    person.answers = ["y"]
+    practice.misbehave("blockrun", interrupt)
+    with pytest.raises(KeyboardInterrupt, match="kept for the next cell"):
+        box.use("blockrun", gpu="T4", lifetime="20m")
+    heard.set()
+    assert value(box, "1") == "1" and [config["gpu"] for config in practice.blockrun.created] == ["T4"]
+
+
+def test_a_gpu_is_taken_over_only_once_its_owner_has_closed(sandbox, practice, person):
+    owner, person.answers = sandbox("blockrun"), ["y"]
+    owner.use("blockrun", gpu="T4", lifetime="20m")
+    value(owner, GENERATOR)
+    assert not sandbox("blockrun").run("1").notices and value(owner, "next(g)") == "1"
+    owner.close()
+    on_a_cpu = sandbox("blockrun")
+    on_a_cpu.use("blockrun")
+    assert not on_a_cpu.run("1").notices
+    assert "Reattached" in sandbox("blockrun").run("1").notices[0]
+
+
+def test_files_that_move_to_a_sandbox_go_only_when_needed(sandbox, practice):
+    box = sandbox("sandboxd")
+    Path("data").write_bytes(random.Random(0).randbytes(200_000))
+    box.upload("data")
+    box.use("blockrun")
+    assert value(box, "1 + 1") == "2" and routes(practice) == ["create", "exec"]
+    assert value(box, "len(open('data', 'rb').read())") == "200000"
+
+
+def test_waiting_out_a_rate_limit_does_not_count_as_the_providers_pace(box, practice, monkeypatch):
+    real, lag = time.monotonic, []
+    monkeypatch.setattr(time, "monotonic", lambda: real() + sum(lag))
+    monkeypatch.setattr(time, "sleep", lag.append)
+    value(box, "x = 1")
+    for _ in range(2):
+        practice.misbehave("blockrun", lambda service, request: Reply(429, {}, {"Retry-After": "20"}))
+        value(box, "x")
+    Path("data").write_bytes(random.Random(0).randbytes(600_000))
+    box.upload("data")
+    assert len(practice.blockrun.created) == 1
+
+
+def test_a_large_download_from_a_gpu_is_a_decision_of_its_own(box, practice, person, home):
+    person.answers = ["y", "n"]
+    box.use("blockrun", gpu="T4", lifetime="20m")
+    value(box, "open('model', 'wb').truncate(200_000_000)")
+    settings.store(home, "max_per_cell", "0.01")
+    with pytest.raises(CapError, match="This download"):
+        box.download("model")
+
+
+def test_a_long_timeout_does_not_bring_the_day_cap_forward(box, practice, person, home, quick_polls):
+    box.use("blockrun", lifetime="2h")
+    value(box, "import time")
+    settings.store(home, "max_per_cell", "0.004")
+    settings.store(home, "max_per_day", "0.23")
+    person.answers = ["y"]
+    assert box.run("time.sleep(1); 'done'", timeout=3600).text == "'done'"

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbformat
 import pytest
 import rig
 from helpers import charged, cli, paid, until, value
@@ -135,3 +136,19 @@ def test_a_killed_client_leaves_no_temporary_folder(home, tmp_path, monkeypatch)
         assert client.stdout.readline() == b"1\n" and list((tmp_path / "temporary").iterdir())
         client.send_signal(signal.SIGKILL)
     until(lambda: not list((tmp_path / "temporary").iterdir()))
+
+
+def test_real_money_is_still_told_after_practice_is_turned_on(sandbox, practice, home):
+    def turn_on(service, request):
+        settings.store(home, "practice", "on")
+        return service.post(request)
+
+    settings.store(home, "practice_unisolated", "on")
+    box = sandbox()
+    practice.misbehave("sandboxd", turn_on, turn_on)
+    value(box, "1", "2", "3")
+    assert box.spent * 1000 == 2
+    settings.store(home, "practice", "off")
+    cells = [nbformat.v4.new_code_cell(text) for text in ("1", "%%sandbox --fresh\n2")]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), "n.ipynb")
+    assert "Total: $0.002 before practice" in cli("run", "n.ipynb", "--provider", "sandboxd").stderr

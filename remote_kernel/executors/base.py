@@ -161,8 +161,9 @@ class Executor(ABC):
     def take_over(self, snapshot: Snapshot, purse: Purse) -> None:
         """Its names replace ours."""
         self.end_interpreter(purse)
+        replaced = snapshot.files.keys() & self.snapshot.files.keys()  # the others go when a cell needs them
         self.snapshot.absorb(snapshot)
-        self.files_changed(set(snapshot.files))
+        self.files_changed(replaced)
 
     def reset(self, purse: Purse) -> None:
         self.snapshot = Snapshot()

@@ -153,10 +153,16 @@ def run(
     finally:
         if output:
             _save(output, document, cells, texts, recorders)
-        total, ran = (session.cost(), f"{len(recorders)} of {counted(len(texts), 'cell')}")
-        rehearsal = f"Practice: nothing was paid. At list prices, {ran} would cost {total}."
-        TerminalConsole().say("receipt", rehearsal if session.account.practice else f"Total: {total} for {ran}.")
+        TerminalConsole().say("receipt", _total(session, f"{len(recorders)} of {counted(len(texts), 'cell')}"))
         session.close()
+
+
+def _total(session: Session, cells: str) -> str:
+    if not session.account.practice:
+        return f"Total: {session.cost()} for {cells}."
+    if session.payer.practice:
+        return f"Practice: nothing was paid. At list prices, {cells} would cost {session.cost()}."
+    return f"Total: {session.cost(session.payer)} before practice was turned on, for {cells} in all."
 
 
 def _run_cells(

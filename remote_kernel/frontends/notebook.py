@@ -63,6 +63,7 @@ class Notebook:
     def __init__(self, session: Session, folder: Path, allowed: Iterable[Path] = ()) -> None:
         self.session = session
         self.files = Files(session, folder, guarded=True, allowed=allowed)
+        self._last_sent = ""
 
     def execute(
         self, text: str, number: int, console: Console, queued: Callable[[], Sequence[tuple[str, int]]]
@@ -71,8 +72,12 @@ class Notebook:
         parts = self._split(text, number)
         if not self.session.has_result(parts.cell):  # else it has run already, and must not run again
             self.session.follow_settings(console)
-        for line in parts.before:
+        # A cell that is run again to collect its result has had its commands, which would discard that result.
+        is_repeat = text == self._last_sent and self.session.executor().has_sent(parts.cell)
+        for line in [] if is_repeat else parts.before:
             run_command(parse_command(line), self.files, console)
+        if not parts.cell.is_free:
+            self._last_sent = text
         ahead = (
             []
             if parts.after or parts.cell.is_free or self.session.has_result(parts.cell)

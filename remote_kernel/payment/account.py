@@ -33,6 +33,7 @@ class Account:
         self.session = secrets.token_hex(8)
         self.transport = Transport()
         self.yields_to_practice = False  # its owner goes over to practice as soon as the settings ask
+        self.is_closed = False
         self.clock = Clock()
         self.quotes: dict[QuoteKey, Quote] = {}
         self.open_nonces: set[str] = set()  # of this session's payments that had no receipt
@@ -126,6 +127,7 @@ class Account:
         return sum(amounts.values())
 
     def close(self) -> None:
+        self.is_closed = True
         self.transport.close()
         self.ledger.close()
         if self.practice:

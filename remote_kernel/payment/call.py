@@ -10,6 +10,7 @@ class Response:
     headers: Mapping[str, str] = field(default_factory=dict)
     body: bytes = b""
     broken: str = ""  # why the answer is incomplete
+    seconds: float = 0  # that this one request took
 
     @property
     def ok(self) -> bool:

@@ -42,7 +42,7 @@ class Transport:
         """Raises ProviderDownError only if nothing was sent. Every other failure is a broken response."""
         address = urlsplit(url)
         client = self._client(is_loopback(address.hostname), address.scheme != "http", proxy)
-        deadline = time.monotonic() + seconds
+        started = time.monotonic()
         status, received, content = 0, httpx.Headers(), bytearray()
         try:
             with client.stream(
@@ -55,7 +55,7 @@ class Transport:
                 status, received = response.status_code, response.headers
                 for chunk in response.iter_raw():
                     content += chunk
-                    if len(content) > MAX_BODY_BYTES or time.monotonic() > deadline:
+                    if len(content) > MAX_BODY_BYTES or time.monotonic() > started + seconds:
                         return Response(status, received, bytes(content[:500]), "the reply did not end")
             if received.get("content-encoding", "identity") != "identity":
                 content = bytearray(zlib.decompressobj(47).decompress(content, MAX_BODY_BYTES))
@@ -65,7 +65,7 @@ class Transport:
             return Response(status, received, b"", f"no reply came within {seconds:.0f} s")
         except (httpx.HTTPError, zlib.error, RuntimeError) as error:
             return Response(status, received, b"", f"the connection broke ({type(error).__name__})")
-        return Response(status, received, bytes(content))
+        return Response(status, received, bytes(content), seconds=time.monotonic() - started)
 
     def close(self) -> None:
         for client in self._opened:

@@ -43,7 +43,8 @@ sys.exit(job.returncode if job.returncode>=0 else 128-job.returncode)"""
 # About the sandbox itself, and not about a route, a token or an image that has "sandbox" in its name
 _GONE = re.compile(
     r"(?<![/\w])(no such sandbox|unknown sandbox|sandbox[ _](with id )?(\W*sb[-_]\w+\W* )?((is|has|was|already) )*"
-    r"(not[ _]found|not running|expired|terminated|finished|shut down|does not exist))",
+    r"(not[ _]found|not running|expired|terminated|finished|shut down|does not exist))"
+    r"""([\s:]+\W{0,2}sb[-_]\w+\W{0,2}?)?[."]""",  # and there the sentence ends
     re.IGNORECASE,
 )
 

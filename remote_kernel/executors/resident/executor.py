@@ -22,7 +22,7 @@ from .fetch import Fetcher
 from .flight import State
 from .follower import Follower
 from .interior import Interior, Runner
-from .lease import Lease, Standing
+from .lease import Lease
 from .leases import Choice, Leases, SandboxGone
 from .placement import Placement, Work, consent_to_lose
 from .plan import ASSURED_SECONDS, LEAST_SECONDS, Need
@@ -59,6 +59,10 @@ class Resident(Follower):
 
     def consent_to_leave(self, why: str) -> list[Condition]:
         names = self.live_values()
+        if self.interior.left and self.interior.has_unseen_files:
+            names.append("what --lang or --raw cells wrote to files")
+        if self.flight and not self.flight.is_over and self.interior.lease not in self.leases.in_doubt():
+            names.append(f"the changes of {self.flight.title}")
         return [consent_to_lose(names, why, "Nothing has changed.")] if names else []
 
     def files_changed(self, names: set[str]) -> None:
@@ -85,11 +89,10 @@ class Resident(Follower):
     def choose_machine(self, gpu: str, lifetime: float | None, purse: Purse) -> None:
         """A GPU is bought at once, so that the user is asked while the choice is fresh."""
         leases, before, chosen = self.leases, self.leases.choice, Choice.parse(gpu, lifetime)
-        lease = self.interior.lease
-        if lease and lease.standing is Standing.IN_DOUBT and not leases.inquire(lease, purse, reserved=False):
-            conditions = self.consent_to_leave("The sandbox does not answer, and would be given up.")
-            purse.plan(Bill("This", conditions=conditions, sends_data=False))
-            leases.give_up(lease)
+        for lease in leases.in_doubt():
+            if not leases.inquire(lease, purse, reserved=False) and lease.is_usable:
+                self._give_up(lease, purse)
+        leases.has_chosen = True
         leases.choice = chosen
         try:
             if gpu:
@@ -97,8 +100,16 @@ class Resident(Follower):
                 work = Work("This", Need(None, calls=0), lambda interior: 0, lambda interior: "")
                 self._place(Placement(leases, work, purse))
         except BaseException:
-            leases.choice = before
+            if not (leases.is_starting or leases.longest_lived()):  # else the GPU is paid for, and is to be used
+                leases.choice = before
             raise
+
+    def _give_up(self, lease: Lease, purse: Purse) -> None:
+        if lease is self.interior.lease:
+            conditions = self.consent_to_leave("The sandbox does not answer, and would be given up.")
+            purse.plan(Bill("This", conditions=conditions, sends_data=False))
+        purse.notice(f"Gave up the sandbox that does not answer, with {duration(lease.left)} left.")
+        self.leases.give_up(lease)
 
     def _place(self, placement: Placement) -> None:
         purse = placement.purse
@@ -289,8 +300,10 @@ class Resident(Follower):
             self._look_at_files(purse)
             self._note_unseen_files(purse)
         except (ProviderError, CapError) as error:
-            fate = "do not count" if is_leaving else "are not included"
-            purse.notice(f"Changes that had not yet come back from blockrun {fate}, as fetching them failed: {error}")
+            if is_leaving and isinstance(error, CapError):
+                error.add("That was to fetch the latest changes first. Nothing has moved.")
+                raise
+            purse.notice(f"The latest changes could not be fetched from {self.provider.name}: {error}")
 
     def fetcher(self, purse: Purse) -> Fetcher:
         return Fetcher(self.relay, self.token, purse)

@@ -50,7 +50,7 @@ class Fetcher:
                 f", but the sandbox ends in {duration(lease.left)}. Download a smaller file."
             )
         price = calls * leases.call_price(self.purse)
-        return Bill("This download", [Item(price, "for its calls")], waived=covered_caps(lease))
+        return Bill("This download", [Item(price, "for its calls")], waived=covered_caps(lease.gpu, calls))
 
     def parts(self, name: str, length: int) -> Iterator[bytes]:
         """Raises ValueError if a part is damaged, or the file has changed size."""

@@ -201,7 +201,9 @@ class Follower(Executor):
             relay.afford(1, "Waiting for this cell", purse, ask=False)
         except CapError:  # ask once for the whole wait, rather than at every poll
             seconds = max(1, min(relay.lease.left, self._seconds_due(run)))
-            relay.afford(polls_for(seconds, self.provider.window), "Waiting for this cell to its time limit", purse)
+            most = purse.room().with_yes // self.leases.call_price(purse) - 1  # no yes passes the day cap
+            polls = max(1, min(most, polls_for(seconds, self.provider.window)))
+            relay.afford(polls, "Waiting for this cell to its time limit", purse)
         run.wait = min(2 * run.wait, LONGEST_WAIT)
         purse.console.activity = f"blockrun · running · {dollars(purse.paid + self.leases.call_price(purse))} so far"
         verb = "stop" if run.state is State.STOPPING else "poll"

@@ -51,6 +51,7 @@ class Lease:
         self._expires_awake = time.monotonic() + lifetime
         self.predecessor = ""  # the token of a kernel that had this sandbox before a restart
         self.was_entered = False  # the session has had its working directory here
+        self.was_given_up = False
         self.last_heard = float("-inf")
 
     def hear(self, news: News) -> None:
@@ -95,4 +96,6 @@ class Pace:
 
     @property
     def seconds(self) -> float:
-        return 1.25 * statistics.median_low(self._samples) if self._samples else ASSUMED_PACE
+        if len(self._samples) < 2:  # one slow call proves nothing
+            return min([ASSUMED_PACE, *(1.25 * sample for sample in self._samples)])
+        return 1.25 * statistics.median_low(self._samples)

@@ -6,6 +6,7 @@ import time
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from weakref import WeakValueDictionary
 
 from ... import waiting
 from ...errors import (
@@ -17,6 +18,7 @@ from ...errors import (
     UnknownOutcomeError,
     UsageError,
 )
+from ...payment.account import Account
 from ...payment.call import Call, Response
 from ...payment.exchange import Exchange, pay
 from ...payment.ledger import LedgerError
@@ -26,6 +28,7 @@ from ...units import duration
 from .lease import Lease, News, Pace, Standing
 
 _NOT_ABOUT_THE_SANDBOX = (402, 413, 429, 503)
+_renters: WeakValueDictionary[str, Account] = WeakValueDictionary()  # of GPUs in this process, by token
 
 
 class SandboxGone(ProviderError):
@@ -67,6 +70,7 @@ class Leases:
     def __init__(self, provider: BlockRun, token: str) -> None:
         self.provider, self.token = provider, token
         self.choice = Choice()
+        self.has_chosen = False
         self.pace = Pace()
         self.history: list[Lease] = []
         self._usable: list[Lease] = []
@@ -76,6 +80,13 @@ class Leases:
     @property
     def has_bought(self) -> bool:
         return bool(self.history)
+
+    @property
+    def is_starting(self) -> bool:
+        return self._order is not None
+
+    def in_doubt(self) -> list[Lease]:
+        return [lease for lease in self._usable if lease.standing is Standing.IN_DOUBT and lease.left]
 
     def longest_lived(self, other_than: Lease | None = None) -> Lease | None:
         """Of the chosen kind."""
@@ -104,19 +115,23 @@ class Leases:
                 if lease.has_run_out:
                     lease.hear(News.ENDED)
                 else:  # only this machine's wall clock says so
-                    self.inquire(lease, purse, reserved=False)
+                    with suppress(RefusedError, LedgerError):
+                        self.inquire(lease, purse, reserved=False)
                     lease.distrust_wall_clock()
         self._usable = [lease for lease in self._usable if lease.is_usable]
 
     def reattach(self, purse: Purse) -> None:
         """Take over a GPU that is still paid for: one of the chosen kind, or else this notebook's own."""
-        if self.longest_lived() or (self.has_bought and not self.choice.gpu):
+        if self.longest_lived() or ((self.has_bought or self.has_chosen) and not self.choice.gpu):
             return
         import psutil
 
         account, now = purse.account, purse.account.clock.now()
         for rental in account.ledger.rentals(account.landlord(self.provider.name), now + 20):
-            is_abandoned = rental["pid"] == os.getpid() or not psutil.pid_exists(rental["pid"])
+            if rental["pid"] == os.getpid():
+                is_abandoned = rental["token"] not in _renters or _renters[rental["token"]].is_closed
+            else:
+                is_abandoned = not psutil.pid_exists(rental["pid"])
             is_wanted = rental["gpu"] == self.choice.gpu if self.choice.gpu else rental["notebook"] == account.notebook
             if is_abandoned and is_wanted and rental["token"] != self.token:
                 lease = Lease(account.clock, rental["gpu"], rental["expires"] - now)
@@ -128,6 +143,7 @@ class Leases:
 
     def give_up(self, lease: Lease) -> None:
         lease.hear(News.GIVEN_UP)
+        lease.was_given_up = True
 
     # Buying
 
@@ -197,6 +213,7 @@ class Leases:
         self._usable.append(lease)
         if lease.gpu:
             account, landlord = purse.account, purse.account.landlord(self.provider.name)
+            _renters[self.token] = account
             try:
                 account.ledger.rent(sandbox_id, landlord, lease.gpu, lease.expires, account.notebook, self.token)
             except LedgerError as error:
@@ -225,7 +242,8 @@ class Leases:
             if lease.last_heard <= failed:
                 lease.hear(News.FAILED)
             if lease.standing is Standing.IN_DOUBT and may_ask:
-                self.inquire(lease, purse, reserved=True)
+                with suppress(RefusedError, LedgerError):
+                    self.inquire(lease, purse, reserved=True)
         if lease.standing is Standing.READY:
             error.add("The sandbox is still running, and is kept.")
         elif lease.standing is Standing.IN_DOUBT:
@@ -240,8 +258,6 @@ class Leases:
             is_running = self.provider.read_status(pay(self.provider.status(lease.sandbox_id), purse, reserved))
         except ProviderError as error:
             is_running = False if self.provider.says_gone(error) else None
-        except (RefusedError, LedgerError):
-            is_running = None
         if is_running is not None:
             lease.hear(News.ANSWERED if is_running else News.ENDED)
         return bool(is_running)

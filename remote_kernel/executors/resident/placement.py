@@ -7,14 +7,14 @@ from functools import cache
 
 from ... import waiting
 from ...errors import ProviderError
-from ...payment.bill import Bill, Cap, Condition, Item
+from ...payment.bill import Bill, Condition, Item
 from ...payment.purse import Purse
 from ...units import counted, dollars, duration, listing
 from .interior import Interior
 from .lease import Lease
 from .leases import Leases
 from .plan import SHORT, Facts, Need, Option, Plan, make_plan
-from .relay import LONGEST_WAIT
+from .relay import LONGEST_WAIT, covered_caps
 
 MAX_PURCHASES = 2  # for one piece of work; the second only if the first has ended or proved too short
 WAITING_OUT_SECONDS = 20
@@ -117,12 +117,10 @@ class Placement:
             items.append(Item(plan.chunks * price, f"to send {cargo} in {counted(plan.chunks, 'call')}"))
         items.append(Item(work.need.calls * price, "to run it"))
         later = polls_for(min(work.seconds, target.left if target else plan.lifetime), self.provider.window) * price
-        waived: list[Cap] = []
+        waived = covered_caps(gpu, plan.chunks + work.need.calls) if target else ()
         if gpu and not target:
             conditions.append(self._consent_to_gpu(interior, plan.lifetime, fee))
             items.append(Item(polls_for(plan.lifetime, self.provider.window) * price, "to keep it busy all that time"))
-        elif gpu:  # its yes covers the calls that use it, but many at once are a decision of their own
-            waived = ["session"] if plan.chunks + work.need.calls > 2 else ["session", "cell"]
         if plan.chunks or work.need.calls:
             items.append(Item(price, "kept back to stop it"))
         return Bill(work.purpose, items, conditions, 0 if gpu else later, waived)
@@ -140,7 +138,7 @@ class Placement:
         if not interior.lease:
             return ""
         if not interior.left:
-            return "The sandbox has ended."
+            return "The sandbox was given up." if interior.lease.was_given_up else "The sandbox has ended."
         if interior.lease.gpu != self.leases.choice.gpu:
             return "You chose another kind of sandbox."
         return f"The sandbox has {duration(interior.left)} left, which is too short for this."

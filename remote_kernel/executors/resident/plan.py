@@ -152,7 +152,9 @@ def _too_short(need: Need, facts: Facts, required: float) -> str:
     if facts.lifetime:
         gpu, minutes = f" --gpu {facts.gpu}" if facts.gpu else "", math.ceil((required + SLOW_START) / 60)
         way_out = f"Choose a longer one: `%sandbox use blockrun{gpu} --lifetime {minutes}m`. {way_out}"
+    needed, lifetime = duration(required + QUICK_START), duration(facts.lifetime or facts.longest)
+    needed = f"over {needed}" if needed == lifetime else f"about {needed}"
     return (
-        f"This needs about {duration(required + QUICK_START)} of a sandbox, for {' and '.join(parts) or 'its start'}, "
-        f"but the sandbox's lifetime is {duration(facts.lifetime or facts.longest)}. {way_out}"
+        f"This needs {needed} of a sandbox, for {' and '.join(parts) or 'its start'}, "
+        f"but the sandbox's lifetime is {lifetime}. {way_out}"
     )

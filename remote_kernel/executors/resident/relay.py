@@ -7,7 +7,6 @@ here can safely be sent twice, so one that the provider did not start in time is
 import base64
 import math
 import secrets
-import time
 import zlib
 from collections.abc import Callable
 from dataclasses import replace
@@ -42,9 +41,11 @@ def folder(token: str, sandbox_id: str) -> str:
     return f"/tmp/resident-{token}-{zlib.crc32(sandbox_id.encode()):x}"
 
 
-def covered_caps(lease: Lease) -> tuple[Cap, ...]:
-    """The yes that bought a GPU covers the calls that use it."""
-    return ("cell", "session") if lease.gpu else ()
+def covered_caps(gpu: str, calls: int = 1) -> tuple[Cap, ...]:
+    """The yes that bought a GPU covers the calls that use it, but many at once are a decision of their own."""
+    if not gpu:
+        return ()
+    return ("session",) if calls > 2 else ("cell", "session")
 
 
 class Relay:
@@ -54,12 +55,13 @@ class Relay:
         self.stored: dict[int, int] = {}  # the checksum of the chunk at each offset of the sandbox's cargo file
         self.answered = 0  # calls
         self._failures = 0
+        self._last_seconds = 0.0  # of a call, without any wait for a rate limit or a question
 
     def afford(self, calls: int, purpose: str, purse: Purse, ask: bool = True, sends_data: bool = False) -> None:
         """Set aside the price of `calls` more, and of the one that stops the cell."""
         price = self.leases.call_price(purse)
         items = [Item(calls * price, "for calls"), Item(price, "kept back to stop the cell")]
-        purse.plan(Bill(purpose, items, waived=covered_caps(self.lease), sends_data=sends_data), ask)
+        purse.plan(Bill(purpose, items, waived=covered_caps(self.lease.gpu), sends_data=sends_data), ask)
 
     def execute(
         self, program: str, text: str, seconds: float, purse: Purse, reserved: bool = False, collects: bool = False
@@ -69,6 +71,7 @@ class Relay:
         for attempt in range(1, _TRIES + 1):
             response = self.leases.call(self.lease, call, purse, reserved)
             self.answered += 1
+            self._last_seconds = response.seconds
             (done,) = self.provider.read(response, [])
             if not self.provider.was_late(done):
                 return done, attempt
@@ -96,14 +99,14 @@ class Relay:
                 raise TooSlow
             purse.console.activity = f"blockrun · sending {size(len(cargo))} for {price} · {bar(done, len(offsets))}"
             purse.console.tick()
-            chunk, started = cargo[offset : offset + self.provider.chunk_bytes], time.monotonic()
+            chunk = cargo[offset : offset + self.provider.chunk_bytes]
             self.stored.pop(offset, None)
             program = envelope.relay_program(self.folder, offset, False, "")
             stored, _ = self.execute(program, base64.b85encode(chunk).decode(), 15, purse)
             if stored.error:
                 raise self.provider.unexpected(stored.error.value, stored.stderr[-300:])
             self.stored[offset] = zlib.crc32(chunk)
-            pace.note(time.monotonic() - started)
+            pace.note(self._last_seconds)
 
     # Asking
 
@@ -119,7 +122,7 @@ class Relay:
         reserved: bool = False,
     ) -> Report:
         """`verb` is `run`, `poll` or `stop`. The answer is held for up to `wait` s while the run goes on."""
-        marker, started = secrets.token_hex(6), time.monotonic()
+        marker = secrets.token_hex(6)
 
         def put(verb: str, position: int, cargo: bytes = b"") -> tuple[Completed, int]:
             offset = max(0, len(cargo) - 1) // self.provider.chunk_bytes * self.provider.chunk_bytes
@@ -148,7 +151,7 @@ class Relay:
 
         try:
             done, attempts = put(verb, 0, cargo)
-            took, reserved = time.monotonic() - started, False
+            took, reserved = self._last_seconds, False
             if done.stdout.strip() == envelope.RESIDENT_ABSENT:
                 return Report(refusal="no supervisor" if attempts == 1 else "forgotten run")
             body = self._gather(done, marker, lambda position: put("more", position)[0], purse)

@@ -143,6 +143,8 @@ def test_batch_runners(practice, runner):
 def test_terminals(practice, program):
     cli("install")
     arguments = ["IPython", "--ext=remote_kernel"] if program == "ipython" else ["jupyter_console", "--kernel=sandbox"]
+    if program == "console":  # under load it takes the `idle` that ends that request for the cell's own
+        arguments.append("--ZMQTerminalInteractiveShell.use_kernel_is_complete=False")
     env = os.environ | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1", "SANDBOX_KERNEL_MAX_PER_SESSION": "0.004"}
     with pexpect.spawn(
         sys.executable, ["-m", *arguments], env=env, encoding="utf-8", timeout=60, dimensions=(40, 200)

@@ -22,8 +22,13 @@ GUEST = Path(__file__).parent / "guest"
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/fonts", "/etc/ld.so.cache")
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev")
-# Its stdin closes when this process ends, however that happens. The sandboxes then need a moment to die.
-_JANITOR = 'read closed || sleep 1; chmod -R u+rwX "$1"; rm -rf "$1"'
+# Its stdin closes when this process ends, however that happens. A sandbox that was only starting then does not
+# die with it, so whatever still works in the folder is ended.
+_JANITOR = """read closed || {
+    sleep 1
+    kill -9 $(find /proc -maxdepth 2 -name cwd -lname "$1/*" | cut -d/ -f3)
+}
+chmod -R u+rwX "$1"; rm -rf "$1\""""
 _JUPYTER_ONLY = ("IPython", "ipython", "ipykernel", "matplotlib_inline", "remote_kernel", "sandbox_kernel")
 
 

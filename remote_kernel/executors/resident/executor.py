@@ -61,8 +61,6 @@ class Resident(Follower):
         names = self.live_values()
         if self.interior.left and self.interior.has_unseen_files:
             names.append("what --lang or --raw cells wrote to files")
-        if self.flight and not self.flight.is_over and self.interior.lease not in self.leases.in_doubt():
-            names.append(f"the changes of {self.flight.title}")
         return [consent_to_lose(names, why, "Nothing has changed.")] if names else []
 
     def files_changed(self, names: set[str]) -> None:
@@ -303,7 +301,8 @@ class Resident(Follower):
             if is_leaving and isinstance(error, CapError):
                 error.add("That was to fetch the latest changes first. Nothing has moved.")
                 raise
-            purse.notice(f"The latest changes could not be fetched from {self.provider.name}: {error}")
+            fate = "do not count" if is_leaving else "are not included"
+            purse.notice(f"Changes that had not yet come back from {self.provider.name} {fate}. {error}")
 
     def fetcher(self, purse: Purse) -> Fetcher:
         return Fetcher(self.relay, self.token, purse)

@@ -247,7 +247,7 @@ class Follower(Executor):
                 yield from self._stop(run, error, purse)
             raise
         except SandboxError as error:
-            error.add(f"That was to collect {run.title}, which is tried again next time. Nothing new was run.")
+            error.add(f"That was to collect {run.title}. Nothing new was run.")
             raise
         if run.state is State.COLLECTED and repeated_by and run.cells[0].same_work(repeated_by):
             run.signal(Signal.CLAIMED)

@@ -11,7 +11,7 @@ test: .venv/.test
 
 # What `test` leaves out: a real EVM (needs Node), JupyterLab in Chromium, installs from a wheel and git,
 # and the long runs.
-test-extra: .venv/.dev tests/evm/node_modules
+test-extra: .venv/.dev tests/system/evm/node_modules
 	$(BIN)/pytest -q -n 3 --dist worksteal -m 'chain or browser or packaging or slow'
 
 lint: .venv/.dev
@@ -26,6 +26,6 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@
 
-tests/evm/node_modules: tests/evm/package.json
-	cd tests/evm && npm install --ignore-scripts --no-package-lock --no-audit --no-fund
+tests/system/evm/node_modules: tests/system/evm/package.json
+	cd tests/system/evm && npm install --ignore-scripts --no-package-lock --no-audit --no-fund
 	touch $@

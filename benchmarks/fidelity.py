@@ -1,6 +1,6 @@
 """Runs notebooks, cell by cell, through stock ipykernel and through ours, and compares what each cell shows.
 
-    python benchmarks/fidelity.py FOLDER [--provider NAME ...] [--run-all] [--verbose]
+    python -m benchmarks.fidelity FOLDER [--provider NAME ...] [--run-all] [--verbose]
 
 A cell *matches* if its streams, `text/plain`, MIME types, picture sizes and exception name are stock's. It
 is a *loud loss* if it differs and says that something was lost or refused, or follows from such a cell and
@@ -21,10 +21,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import nbformat
-import rig
 from PIL import Image
 
 from remote_kernel.outputs.text import safe_text, without_colour
+from tests.support import rig
 
 _VOLATILE = (
     (r"0x[0-9a-fA-F]{6,}", "0x"),

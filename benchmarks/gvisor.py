@@ -1,6 +1,6 @@
 """Runs the resident interpreter under gVisor, as Modal does, in a container that starts 5 s late.
 
-    python benchmarks/gvisor.py        # as root, with Debian's runsc
+    python -m benchmarks.gvisor        # as root, with Debian's runsc
 
 Python's output is unbuffered there, and the gateway cuts stdout at 1 MiB.
 """
@@ -13,11 +13,10 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
-import rig
-
 from remote_kernel import Sandbox
 from remote_kernel.practice.machine import Machine
 from remote_kernel.practice.server import Practice
+from tests.support import rig
 
 
 class GVisor(Machine):

@@ -1,6 +1,6 @@
 """Pays from four processes under seeded faults and kills, then checks the ledger against the chain.
 
-    python benchmarks/soak.py [--calls 2000] [--seed 0]
+    python -m benchmarks.soak [--calls 2000] [--seed 0]
 
 The day cap is set to run out near the end, so that the processes also race for the last of it.
 """
@@ -16,9 +16,8 @@ import tempfile
 import time
 from collections import defaultdict
 
-import rig
-
 from remote_kernel.practice.server import FAULTS
+from tests.support import rig
 
 PAYER = """
 import itertools, sys

@@ -8,14 +8,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .import_guard import guarded
-
-__version__ = "0.1.0"
+from .system.import_guard import guarded
+from .system.version import __version__ as __version__
 
 _HOMES = {
     "api": ["Sandbox"],
-    "jobs": ["Job"],
-    "results": ["Result"],
+    "model.jobs": ["Job"],
+    "model.results": ["Result"],
     "errors": [
         "CapError",
         "ProviderError",
@@ -31,8 +30,8 @@ __all__ = [name for names in _HOMES.values() for name in names]
 
 if TYPE_CHECKING:
     from .api import Sandbox as Sandbox
-    from .jobs import Job as Job
-    from .results import Result as Result
+    from .model.jobs import Job as Job
+    from .model.results import Result as Result
 
 
 def __getattr__(name: str) -> Any:
@@ -45,6 +44,6 @@ def __getattr__(name: str) -> Any:
 
 def load_ipython_extension(shell: Any) -> None:
     with guarded():
-        from .frontends.magics import load
+        from .frontends.jupyter.magics import load
 
         load(shell)

@@ -1,5 +1,5 @@
 """`python -m remote_kernel -f CONNECTION_FILE [--practice]` starts the kernel, as the kernelspecs do."""
 
-from .frontends.kernel import launch
+from .frontends.jupyter.kernel import launch
 
 launch()

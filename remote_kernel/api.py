@@ -10,37 +10,38 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Self
 
-from . import providers, variables
-from .cells import Cell, Options
-from .console import Console
-from .fanout import FanOut
-from .frontends.consoles import ambient_console
-from .import_guard import guarded
-from .jobs import Job, check_env
+from .executors.turn import Turn
+from .frontends.ambient import ambient_console
+from .model.cells import Cell, Options
+from .model.jobs import Job, canonical_language, check_env
+from .model.results import Result
+from .model.units import as_decimal, parse_seconds
 from .payment.signer import accounts
-from .providers.base import canonical
-from .results import Result
-from .session import Session
-from .transfer import Files
-from .units import as_decimal, parse_seconds
-from .waiting import in_background
+from .providers import registry
+from .session import files
+from .session.fanout import FanOut
+from .session.folder import Folder
+from .session.session import Session
+from .state import variables
+from .system.import_guard import guarded
+from .system.waiting import in_background
 
 
 class Sandbox:
     """A session on pay-per-call sandboxes. Variables and files last from one `run` to the next.
 
     A failure of the code is reported in the `Result`. A failure of ours, of the payment or of the provider
-    raises a `SandboxError`, whose message says whether money moved.
+    raises a `SandboxError`, whose message and `money_moved` say whether money moved.
     """
 
     def __init__(self, provider: str | None = None, *, practice: bool | None = None) -> None:
         with guarded():
-            chosen = providers.find(provider) if provider else None
+            chosen = registry.find(provider) if provider else None
             notebook = os.environ.get("JPY_SESSION_NAME") or (sys.argv or [""])[0]
             named = repr(chosen.name) + ", " if chosen else ""
             self._session = Session(practice, notebook, f"make it like this:\n      Sandbox({named}practice=True)")
         self._session.provider = chosen or self._session.provider
-        self._files = Files(self._session)
+        self._folder = Folder()
         self._close = weakref.finalize(self, _close, self._session, in_background(accounts))
         self.last_results: list[Result] = []
         """Those of the latest `run_many` or `map`, even if it was interrupted."""
@@ -55,10 +56,9 @@ class Sandbox:
         return as_decimal(self._session.payer.session_total())
 
     @contextmanager
-    def _command(self) -> Iterator[Console]:
+    def _command(self) -> Iterator[Turn]:
         with ambient_console() as console:
-            self._session.follow_settings(console)
-            yield console
+            yield self._session.begin(console)
 
     def run(
         self,
@@ -76,24 +76,24 @@ class Sandbox:
         raw: bool = False,
     ) -> Result:
         """Run one cell. The variables named in `outputs` come back in `Result.variables`."""
-        with self._command() as console:
+        with self._command() as turn:
             options = _options(
                 outputs,
                 timeout,
                 env,
                 stdin,
                 fresh,
-                lang=canonical(lang),
+                lang=canonical_language(lang),
                 raw=raw,
                 args=args,
                 compiler_options=compiler_options,
             )
-            return self._session.run(Cell(code, options, 0, *variables.encode(inputs or {})), console)
+            return self._session.run(Cell(code, options, 0, *variables.encode(inputs or {})), turn)
 
     def run_many(self, jobs: Iterable[Job]) -> list[Result]:
         """Run different programs, isolated from one another. The results are in the same order."""
-        with self._command() as console:
-            fan_out = FanOut(self._session, console, None)
+        with self._command() as turn:
+            fan_out = FanOut(self._session, turn, None)
             self.last_results = fan_out.results
             fan_out.run_jobs(jobs)
         return fan_out.results
@@ -112,8 +112,8 @@ class Sandbox:
         **lists: Iterable[Any],
     ) -> list[Result]:
         """Run `code` once for each item: `map("x * x", x=[1, 2, 3])`. It can read the session's variables."""
-        with self._command() as console:
-            fan_out = FanOut(self._session, console, None)
+        with self._command() as turn:
+            fan_out = FanOut(self._session, turn, None)
             self.last_results = fan_out.results
             cell = Cell(code, _options(outputs, timeout, env, stdin, fresh), 0, *variables.encode(inputs or {}))
             fan_out.run_map(cell, lists)
@@ -121,23 +121,23 @@ class Sandbox:
 
     def upload(self, *paths: str | Path) -> None:
         """Send files, folders or globs to the sandbox's working directory."""
-        with self._command() as console:
-            self._files.upload(map(str, paths), console)
+        with self._command() as turn:
+            files.upload(self._session, self._folder, map(str, paths), turn)
 
     def download(self, *paths: str | Path, force: bool = False) -> None:
         """Save files, folders or globs from the sandbox in the current directory."""
-        with self._command() as console:
-            self._files.download(map(str, paths), console, force)
+        with self._command() as turn:
+            files.download(self._session, self._folder, map(str, paths), turn, force)
 
     def use(self, provider: str, *, gpu: str = "", lifetime: float | str | None = None) -> None:
         """Change provider, taking the variables and files along."""
-        with self._command() as console:
-            self._session.use(provider, console, gpu, None if lifetime is None else parse_seconds(lifetime))
+        with self._command() as turn:
+            self._session.use(provider, turn, gpu, None if lifetime is None else parse_seconds(lifetime))
 
     def reset(self) -> None:
         """Forget all variables and files."""
-        with self._command() as console:
-            self._session.reset(console)
+        with self._command() as turn:
+            self._session.reset(turn)
 
     def close(self) -> None:
         self._close()

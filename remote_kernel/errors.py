@@ -6,9 +6,11 @@ SandboxError
 ├── RefusedError            we declined to pay
 │   ├── CapError            a spending cap is in the way
 │   ├── QuoteError          the provider's terms are outside the policy
-│   └── TooLargeError       the provider cannot take this much
+│   ├── TooLargeError       the provider cannot take this much
+│   └── NoTimeError         the work would not finish in the sandbox's time
 ├── ProviderError           the provider did not do the job
 │   ├── ProviderDownError       it could not be reached
+│   ├── SandboxGone             the sandbox has provably ended
 │   ├── PaymentError            it did not accept the payment
 │   ├── UnexpectedReplyError    its reply makes no sense
 │   └── UnknownOutcomeError     the call may have run, and may have been charged
@@ -16,14 +18,30 @@ SandboxError
 """
 
 import re
+from decimal import Decimal
 from typing import Any
 
 
-class SandboxError(Exception):
-    """`add` appends what became of the cell and of the money, as each layer comes to know it."""
+class Accounted(BaseException):
+    """What ends a command early, with the dollars that the command had spent by then."""
+
+    paid = Decimal(0)
+    undecided = Decimal(0)  # authorized, with no receipt
+
+    @property
+    def money_moved(self) -> bool | None:
+        """None while only the chain can tell."""
+        if self.paid:
+            return True
+        return None if self.undecided else False
 
     def add(self, sentence: str) -> None:
+        """Each layer appends what it knows of the cell and of the money."""
         self.args = (f"{self} {sentence}".strip(),)
+
+
+class SandboxError(Accounted, Exception):
+    pass
 
 
 class UsageError(SandboxError):
@@ -57,6 +75,12 @@ class ShortWindowError(QuoteError):
 
 
 class TooLargeError(RefusedError):
+    def __init__(self, message: str, size: int = 0) -> None:
+        super().__init__(message)
+        self.size = size
+
+
+class NoTimeError(RefusedError):
     pass
 
 
@@ -68,6 +92,15 @@ class ProviderError(SandboxError):
 
 class ProviderDownError(ProviderError):
     pass
+
+
+class SandboxGone(ProviderError):
+    """The sandbox has provably ended. Unless `may_have_run`, it had before the call came."""
+
+    def __init__(self, may_have_run: bool) -> None:
+        when = "during or before this call" if may_have_run else "before this call, so the job did not run"
+        super().__init__(f"The sandbox ended {when}.")
+        self.may_have_run = may_have_run
 
 
 class PaymentError(ProviderError):
@@ -83,16 +116,16 @@ class UnknownOutcomeError(ProviderError):
 
 
 class RemoteError(SandboxError):
+    missing: tuple[str, ...] = ()  # paths at which the code found no file or module
+    exit_code: int | None = None  # of a SystemExit
+
     def __init__(self, name: str, value: str = "", traceback: list[str] | None = None) -> None:
         super().__init__(f"{name}: {value}")
         self.name, self.value, self.traceback = name, value, traceback or []
 
 
-class Interrupted(KeyboardInterrupt):
-    """An interrupt, with what became of the cell and of the money."""
-
-    def add(self, sentence: str) -> None:
-        self.args = (f"{self} {sentence}".strip(),)
+class Interrupted(Accounted, KeyboardInterrupt):
+    pass
 
 
 def excerpt(text: str | bytes, length: int = 300) -> str:

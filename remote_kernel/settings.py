@@ -8,17 +8,17 @@ import difflib
 import ipaddress
 import os
 import tomllib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import platformdirs
-from traitlets import Bool, Float, Int, Unicode
-from traitlets.config import Configurable
 
 from .errors import UsageError
-from .storage import write_private
-from .units import DOLLAR, as_decimal, parse_dollars
+from .model.units import DOLLAR, as_decimal, parse_dollars
+from .system.storage import write_private
 
 PREFIX = "SANDBOX_KERNEL_"
 KEY_VARIABLE = f"{PREFIX}PRIVATE_KEY"
@@ -61,92 +61,74 @@ def _switch(value: object) -> bool:
 def _ratio(value: object) -> float:
     try:
         return parse_dollars(str(value).strip().lower().removesuffix("x").replace("$", "?")) / DOLLAR
-    except UsageError:
-        raise UsageError(f"{value!r} is not a multiple. Write it like 3 or 4.5.") from None
+    except UsageError as error:
+        raise UsageError(f"{value!r} is not a multiple. Write it like 3 or 4.5.") from error
 
 
-def _provider(value: object) -> str:
-    from .providers import find
-
-    return find(str(value)).name
+def provider_among(names: Collection[str], value: object) -> str:
+    if _text(value).lower() not in names:
+        raise UsageError(f"There is no provider {value!r}. Choose from {', '.join(names)}.")
+    return _text(value).lower()
 
 
 def _text(value: object) -> str:
     return str(value).strip()
 
 
-def _cap(default: float, help: str) -> Any:
-    return Int(int(default * DOLLAR), help=help).tag(config=True, parse=parse_dollars, trust="lower")
+@dataclass(frozen=True)
+class Option:
+    default: Any
+    parse: Callable[[object], Any]
+    trust: Literal["any", "turn on", "lower", "with key", "never"]  # what the environment may do
+    help: str
 
 
-def _address(default: str, help: str, parse: Any = _origin) -> Any:
-    return Unicode(default, help=help).tag(config=True, parse=parse, trust="with key")
+_OPTIONS = {
+    "max_per_cell": Option(DOLLAR // 4, parse_dollars, "lower", "dollars for all the calls of one cell"),
+    "max_per_session": Option(DOLLAR, parse_dollars, "lower", "dollars for a kernel's life"),
+    "max_per_day": Option(5 * DOLLAR, parse_dollars, "lower", "dollars in any 24 hours, over all kernels"),
+    "max_price_ratio": Option(3.0, _ratio, "lower", "refuse a quote above this many times the list price"),
+    "receipts": Option(True, _switch, "any", "show a line with the price after each cell"),
+    "practice": Option(False, _switch, "turn on", "use local practice providers and play money"),
+    "practice_unisolated": Option(False, _switch, "never", "without bubblewrap, let practice run code as you"),
+    "practice_wheels": Option("", _text, "never", "a folder of wheels for practice sandboxes' pip"),
+    "rpc_url": Option("https://mainnet.base.org", _url, "with key", "a Base node, for balances and open payments"),
+    "proxy": Option("", _text, "with key", "an HTTP proxy for providers and the node"),
+}
 
 
-class Settings(Configurable):
-    """`trust` is what the environment may do: `any`, `turn on`, `lower`, `with key` or `never`."""
+class Settings:
+    """An attribute for each option, as they stood at one moment."""
 
-    provider = Unicode("blockrun", help="where cells run").tag(config=True, parse=_provider, trust="any")
-    max_per_cell = _cap(0.25, "dollars for all the calls of one cell")
-    max_per_session = _cap(1, "dollars for a kernel's life")
-    max_per_day = _cap(5, "dollars in any 24 hours, over all kernels")
-    max_price_ratio = Float(3, help="refuse a quote above this many times the list price").tag(
-        config=True, parse=_ratio, trust="lower"
-    )
-    receipts = Bool(True, help="show a line with the price after each cell").tag(
-        config=True, parse=_switch, trust="any"
-    )
-    practice = Bool(False, help="use local practice providers and play money").tag(
-        config=True, parse=_switch, trust="turn on"
-    )
-    practice_unisolated = Bool(False, help="without bubblewrap, let practice run code as you").tag(
-        config=True, parse=_switch, trust="never"
-    )
-    practice_wheels = Unicode("", help="a folder of wheels for practice BlockRun's pip").tag(
-        config=True, parse=_text, trust="never"
-    )
-    execbox_url = _address("https://execbox.xyz", "execbox's origin")
-    payweave_url = _address("https://sandbox.payweave.services", "PayWeave's origin")
-    blockrun_url = _address("https://blockrun.ai", "BlockRun's origin")
-    sandboxd_url = _address("https://sandboxd-code-run.saastemly.com", "Sandboxd's origin")
-    clervo_url = _address("https://api.clervo.dev", "Clervo's origin")
-    rpc_url = _address("https://mainnet.base.org", "a Base node, for balances and open payments", _url)
-    proxy = _address("", "an HTTP proxy for providers and the node", _text)
+    provider: str
+    max_per_cell: int
+    max_per_session: int
+    max_per_day: int
+    max_price_ratio: float
+    receipts: bool
+    practice: bool
+    practice_unisolated: bool
+    practice_wheels: str
+    proxy: str
 
-    home: Path
-    sources: dict[str, str]  # where each value that is not the default came from
-    asks_for_practice: bool  # as the file and the environment have it, whatever the caller chose
-    ignored: list[str]  # variables that the environment was not allowed to set
+    def __init__(self, config: "Config") -> None:
+        vars(self).update({name: option.default for name, option in config.options.items()})
+        self.config, self.home = config, config.home
+        self.in_file: set[str] = set()
+        self.variables: dict[str, str] = {}  # the environment variable of each setting that one decides
+        self.ignored: list[str] = []  # variables that the environment was not allowed to set
+        self.asks_for_practice = False  # as the file and the environment have it, whatever the caller chose
 
     def shown(self, name: str) -> str:
         value = getattr(self, name)
-        if name.startswith("max_per_"):
-            return f"{as_decimal(value):f}"
-        return ("on" if value else "off") if isinstance(value, bool) else str(value)
-
-
-TRAITS = Settings.class_traits(config=True)
+        if isinstance(value, bool):
+            return "on" if value else "off"
+        return f"{as_decimal(value):f}" if self.config.options[name].parse is parse_dollars else str(value)
 
 
 def find_home() -> Path:
     chosen = os.environ.get(f"{PREFIX}HOME", "").strip()
     return Path(chosen or platformdirs.user_data_dir("sandbox-kernel", appauthor=False)).expanduser().resolve()
-
-
-def _name(key: str) -> str:
-    name = key.strip().lower().replace("-", "_").removeprefix(PREFIX.lower())
-    if name not in TRAITS:
-        close = difflib.get_close_matches(name, TRAITS, 1)
-        hint = f"Did you mean {close[0]}?" if close else "`sandbox-kernel config show` lists them."
-        raise UsageError(f"There is no setting {key!r}. {hint}")
-    return name
-
-
-def _parse(name: str, value: object, where: str) -> Any:
-    try:
-        return TRAITS[name].metadata["parse"](f"{value:f}" if isinstance(value, float) else value)
-    except UsageError as error:
-        raise UsageError(f"{where}: {error}") from None
 
 
 def _read_config(path: Path) -> tuple[str, dict[str, Any]]:
@@ -158,52 +140,79 @@ def _read_config(path: Path) -> tuple[str, dict[str, Any]]:
     except (OSError, ValueError) as error:
         raise UsageError(
             f'{path} cannot be read: {error}. It is UTF-8 TOML, with lines like max_per_day = "$2.50".'
-        ) from None
+        ) from error
     versions = [entries.pop(key) for key in list(entries) if key.lower() == "version"]
     if versions and str(versions[0]) != str(FORMAT_VERSION):
         raise UsageError(f"{path} is in format {versions[0]}, from a newer sandbox-kernel. Upgrade to use it.")
     return text, entries
 
 
-def load(home: Path | None = None, practice: bool | None = None) -> Settings:
-    settings = Settings()
-    settings.home, settings.sources, settings.ignored = home or find_home(), {}, []
-    path = settings.home / "config.toml"
-    for key, value in _read_config(path)[1].items():
+class Config:
+    def __init__(self, origins: Mapping[str, str], home: Path | None = None) -> None:
+        """`origins` has each provider's real address, the default provider's first."""
+        self.home = home or find_home()
+        self.path = self.home / "config.toml"
+        self.options = {
+            "provider": Option(
+                next(iter(origins)), lambda value: provider_among(origins, value), "any", "where cells run"
+            ),
+            **_OPTIONS,
+            **{f"{name}_url": Option(url, _origin, "with key", f"{name}'s origin") for name, url in origins.items()},
+        }
+
+    def _name(self, key: str, where: str = "") -> str:
+        name = key.strip().lower().replace("-", "_").removeprefix(PREFIX.lower())
+        if name not in self.options:
+            close = difflib.get_close_matches(name, self.options, 1)
+            hint = f"Did you mean {close[0]}?" if close else "`sandbox-kernel config show` lists them."
+            raise UsageError(f"{where}There is no setting {key!r}. {hint}")
+        return name
+
+    def _parse(self, name: str, value: object, where: str) -> Any:
         try:
-            name = _name(key)
+            return self.options[name].parse(f"{value:f}" if isinstance(value, float) else value)
         except UsageError as error:
-            raise UsageError(f"{path}: {error}") from None
-        setattr(settings, name, _parse(name, value, f"{key} in {path}"))
-        settings.sources[name] = "config file"
-    has_key = bool(os.environ.get(KEY_VARIABLE, "").strip())
-    for name in sorted(TRAITS, key=lambda name: name != "practice"):
-        variable, trust = PREFIX + name.upper(), TRAITS[name].metadata["trust"]
-        if os.environ.get(variable, "").strip():
-            value = _parse(name, os.environ[variable], variable)
-            may_lower = trust == "lower" and (settings.practice or value <= getattr(settings, name))
-            if trust == "any" or (trust == "turn on" and value) or may_lower or (has_key and trust != "never"):
-                setattr(settings, name, value)
-                settings.sources[name] = variable
-            elif value != getattr(settings, name):
-                settings.ignored.append(variable)
-        if name == "practice":
-            settings.asks_for_practice = settings.practice
-            settings.practice = settings.practice if practice is None else practice
-    return settings
+            raise UsageError(f"{where}: {error}") from error
 
+    def load(self, practice: bool | None = None) -> Settings:
+        settings = Settings(self)
+        for key, value in _read_config(self.path)[1].items():
+            name = self._name(key, f"{self.path}: ")
+            setattr(settings, name, self._parse(name, value, f"{key} in {self.path}"))
+            settings.in_file.add(name)
+        self._take_variable(settings, "practice")  # first, as it decides whether caps may be raised
+        settings.asks_for_practice = settings.practice
+        if practice is not None:
+            settings.practice = practice
+        for name in self.options:
+            if name != "practice":
+                self._take_variable(settings, name)
+        return settings
 
-def store(home: Path, key: str, value: str) -> str:
-    """Set one value in the config file, keeping the rest and its comments. Returns the setting's name."""
-    import tomlkit
+    def _take_variable(self, settings: Settings, name: str) -> None:
+        variable, trust = PREFIX + name.upper(), self.options[name].trust
+        if not os.environ.get(variable, "").strip():
+            return
+        value = self._parse(name, os.environ[variable], variable)
+        has_key = bool(os.environ.get(KEY_VARIABLE, "").strip())
+        may_lower = trust == "lower" and (settings.practice or value <= getattr(settings, name))
+        if trust == "any" or (trust == "turn on" and value) or may_lower or (has_key and trust != "never"):
+            setattr(settings, name, value)
+            settings.variables[name] = variable
+        elif value != getattr(settings, name):
+            settings.ignored.append(variable)
 
-    name, path = _name(key), home / "config.toml"
-    parsed = _parse(name, value, name)
-    document = tomlkit.parse(_read_config(path)[0].replace("\r\n", "\n"))
-    for spelling in [k for k in document if k != name and k.lower().replace("-", "_") in (name, "version")]:
-        if spelling != "version":
-            del document[spelling]
-    document["version"] = FORMAT_VERSION
-    document[name] = f"{as_decimal(parsed):f}" if name.startswith("max_per_") else parsed
-    write_private(path, tomlkit.dumps(document).encode(), replace=True)
-    return name
+    def store(self, key: str, value: str) -> str:
+        """Set one value in the file, keeping the rest and its comments. Returns the setting's name."""
+        import tomlkit
+
+        name = self._name(key)
+        parsed = self._parse(name, value, name)
+        document = tomlkit.parse(_read_config(self.path)[0].replace("\r\n", "\n"))
+        for spelling in list(document):
+            if spelling not in (name, "version") and spelling.lower().replace("-", "_") in (name, "version"):
+                del document[spelling]
+        document["version"] = FORMAT_VERSION
+        document[name] = f"{as_decimal(parsed):f}" if self.options[name].parse is parse_dollars else parsed
+        write_private(self.path, tomlkit.dumps(document).encode(), replace=True)
+        return name

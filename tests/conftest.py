@@ -5,13 +5,13 @@ import sys
 import time
 
 import pytest
-import rig
 from eth_account import Account
 from hypothesis import HealthCheck, settings
 
 from remote_kernel import Sandbox
-from remote_kernel import settings as config
 from remote_kernel.executors.resident import follower
+from remote_kernel.providers.registry import config
+from tests.support import rig
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -137,8 +137,8 @@ def stored(practice, home, monkeypatch):
     """A keystore wallet, with the providers' addresses in its config file rather than in the environment."""
     key = os.environ["SANDBOX_KERNEL_PRIVATE_KEY"]
     monkeypatch.delenv("SANDBOX_KERNEL_PRIVATE_KEY")
-    for name in (name for name in config.TRAITS if name.endswith("_url")):
-        config.store(home, name, os.environ[f"SANDBOX_KERNEL_{name.upper()}"])
+    for name in (name for name in config().options if name.endswith("_url")):
+        config(home).store(name, os.environ[f"SANDBOX_KERNEL_{name.upper()}"])
         monkeypatch.delenv(f"SANDBOX_KERNEL_{name.upper()}")
     keystore = Account.encrypt(key, "open sesame", iterations=16)
     record = {"version": 1, "address": Account.from_key(key).address, "storage": "keystore", "keystore": keystore}

@@ -6,7 +6,7 @@ import re
 import string
 from typing import Any
 
-from ..syntax import parsing
+from ..model.cells import parsing
 
 _SHORT_NAMES = [*string.ascii_lowercase, *(f"{letter}_" for letter in string.ascii_lowercase)]
 _STRING = r"""'''.*?'''|\"\"\".*?\"\"\"|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -20,7 +20,7 @@ class _Strip(ast.NodeTransformer):
         return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> Any:
-        return None if node.module in ("__future__", "typing") else node
+        return None if node.module in ("__future__", "typing", "messages", "wire.messages") else node
 
     def visit_If(self, node: ast.If) -> Any:
         return None if getattr(node.test, "id", "") == "TYPE_CHECKING" else self.generic_visit(node)
@@ -79,31 +79,10 @@ def _shorten_locals(function: ast.FunctionDef, reserved: set[str], is_public: bo
             node.id = short.get(node.id, node.id)
 
 
-def _shorten_private_names(tree: ast.Module, prefix: str) -> None:
-    """Those that the module defines with one leading underscore, which no other module uses."""
-    methods = [item for node in tree.body if isinstance(node, ast.ClassDef) for item in node.body]
-    targets = [part for node in tree.body if isinstance(node, ast.Assign) for part in node.targets]
-    defined = [getattr(node, "name", None) or getattr(node, "id", "") for node in (*tree.body, *targets, *methods)]
-    private = dict.fromkeys(name for name in defined if re.fullmatch(r"_[^_]\w*[^_]", name))
-    short = dict(zip(private, (prefix + letter for letter in string.ascii_letters), strict=False))
-    method_names = {getattr(method, "name", "") for method in methods}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name):
-            node.id = short.get(node.id, node.id)
-        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
-            node.name = short.get(node.name, node.name)
-        elif isinstance(node, ast.Attribute) and node.attr in method_names:
-            node.attr = short.get(node.attr, node.attr)
-        elif isinstance(node, ast.Global):
-            node.names = [short.get(name, name) for name in node.names]
-
-
-def minify(source: str, module: str) -> str:
+def minify(source: str, is_public: bool) -> str:
+    """In a public module, users' code may pass any argument by name."""
     with parsing:
         tree = _Strip().visit(ast.parse(source))
-    # The resident subclasses the supervisor, so their private methods must stay apart.
-    _shorten_private_names(tree, "_r" if module == "resident" else "_")
-    is_public = module == "display"  # users' code may pass any argument by name
     reserved = set(dir(builtins))
     for node in tree.body:
         parts = [node] if isinstance(node, ast.FunctionDef | ast.ClassDef) else ast.walk(node)

@@ -2,8 +2,8 @@
 
 import secrets
 from collections import deque
+from dataclasses import dataclass, replace
 
-from ..cells import Cell
 from ..errors import (
     Interrupted,
     ProviderError,
@@ -11,119 +11,153 @@ from ..errors import (
     TooLargeError,
     UnexpectedReplyError,
     UnknownOutcomeError,
+    UsageError,
 )
-from ..jobs import Completed, Job
-from ..payment.purse import Purse
-from ..providers import advice_for_size
-from ..runner import envelope
+from ..model.cells import Cell
+from ..model.jobs import Completed
+from ..model.units import duration, size
+from ..providers import registry
 from ..state.shipment import describe, ship
-from ..units import size
-from . import bundle
-from .base import RUNNER_BYTES, Executor, Flight, Load, may_have_run
+from ..wire.envelope import Cargo, pack_request, pack_shared
+from ..wire.messages import OneShotRequest, Order, State
+from . import packing, report
+from .base import Executor, Flight, may_have_run
+from .packing import RUNNER_BYTES, Load
+from .turn import Turn
+
+
+@dataclass(frozen=True)
+class OneShotLoad(Load):
+    request: OneShotRequest
+    seconds: float  # for the whole job
+    is_dynamic: bool  # its cells can reach names that they do not mention
+
+    @property
+    def has_state(self) -> bool:
+        return self.request["state"] is not None
 
 
 class OneShot(Executor):
-    has_bzip2 = False  # as the last reply said
-    guessed_wrong = False  # about which of the runner's modules a cell needs
+    @property
+    def largest_file(self) -> int:
+        return self.provider.limits.request_bytes - RUNNER_BYTES
+
+    @property
+    def _safe_bytes(self) -> int:
+        """To fill with what is not strictly needed. A refusal shows only that the real limit is somewhere below."""
+        most = self.provider.limits.request_bytes
+        return most // 2 if most < self.provider.assumed.request_bytes else most
 
     def fresh(self) -> Executor:
         return OneShot(self.provider, keeps_state=False)
 
-    def pack(self, cells: list[Cell], isolated: bool = False) -> Load:
-        """An `isolated` cell may read the state, but has a folder of its own and changes nothing."""
-        provider, marker = self.provider, secrets.token_hex(6)
-        reach, orders = self.reach(cells)
-        given = sum(len(blob) for cell in cells for blob in cell.inputs.values())
-        room = provider.safe_request_bytes - RUNNER_BYTES - given - sum(len(cell.text) for cell in cells)
-        shipment = ship(self.snapshot, reach, set(), room, every_name=False)
-        needs_state = self.keeps_state and not (isolated and not reach.variables and not shipment.blobs)
-        first = orders[0]["seconds"]
-        seconds = max(first, min(provider.shared_seconds(first), self.longest_run)) if cells[1:] else first
+    def allowance(self, cell: Cell) -> float:
+        provider, limits = self.provider, self.provider.limits
+        if cell.options.timeout and cell.options.timeout > limits.max_seconds:
+            other = "" if provider.leasing else f", or use {registry.LEASING.name}, where a cell can run for hours"
+            raise UsageError(
+                f"{provider.name} allows a cell {duration(limits.max_seconds)} at most. "
+                f"Give a shorter --timeout{other}."
+            )
+        return cell.options.timeout or max(1, min(limits.default_seconds, limits.longest_run))
+
+    def pack(self, cells: list[Cell], save: bool = True) -> OneShotLoad:
+        snapshot = self.snapshot
+        reach, orders = packing.orders(cells, snapshot, self.allowance)
+        room = self._safe_bytes - RUNNER_BYTES - sum(cell.input_bytes + len(cell.text) for cell in cells)
+        shipment = ship(snapshot, reach, set(), room, every_name=False)
+        has_state = self.keeps_state and (save or bool(snapshot))
+        described = [snapshot.about[name]["type"] for name in reach.variables if name in snapshot.about]
+        state = packing.state(shipment, described, save) if has_state else None
+        request, seconds = self._request(orders, state, self.token)
+        moves_values = any(cell.inputs or cell.options.outputs for cell in cells)
+        runner = packing.runner(is_resident=False, has_state=has_state, moves_values=moves_values)
+        cargo = Cargo(pack_shared(shipment.blobs, runner), pack_request(request))
+        return OneShotLoad(cells, shipment, cargo, frozenset(snapshot.wanted), request, seconds, reach.is_dynamic)
+
+    def repack(self, load: OneShotLoad, cell: Cell) -> OneShotLoad:
+        """The same cell on other inputs, in a folder of its own, and within the limits as they are now known."""
+        order: Order = {**load.request["cells"][0], "inputs": cell.inputs, "seconds": self.allowance(cell)}
+        request, seconds = self._request([order], load.request["state"], secrets.token_hex(6))
+        return replace(load, cargo=Cargo(load.cargo.shared, pack_request(request)), request=request, seconds=seconds)
+
+    def _request(self, orders: list[Order], state: State | None, token: str) -> tuple[OneShotRequest, float]:
+        """Also the seconds that its job needs."""
+        provider, limits = self.provider, self.provider.limits
+        seconds = orders[0]["seconds"]
+        if orders[1:]:
+            seconds = max(seconds, min(provider.shared_seconds(seconds), limits.longest_run))
         # A value that could never be sent back is not worth fetching. One that passes only a limit learnt from a
         # refusal is kept, so that it can go to another provider.
-        value_bytes = min(provider.one_reply_bytes - 10_000, type(provider).request_bytes - RUNNER_BYTES)
-        request = {
-            "marker": marker,
-            "token": marker if isolated else self.token,
-            "cells": orders,
-            "state": {"names": shipment.names, "lost": shipment.lost} if needs_state else None,
-            "save": not isolated,
-            "described": [about.type for name in reach.variables if (about := self.snapshot.about.get(name))],
+        value_bytes = min(limits.one_reply_bytes - 10_000, provider.assumed.request_bytes - RUNNER_BYTES)
+        request: OneShotRequest = {
+            "token": token,
+            "wipe": True,
             "keep": False,
-            "limits": self.limits(seconds, provider.one_reply_bytes, value_bytes),
-            "inline_bytes": provider.stdout_bytes if provider.spill_files else 10**9,
-            "spill_bytes": provider.spill_bytes,
+            "cells": orders,
+            "state": state,
+            "limits": packing.limits(limits, seconds, limits.one_reply_bytes, value_bytes),
+            "marker": secrets.token_hex(6),
+            "inline_bytes": limits.stdout_bytes if limits.spill_files else 10**9,
+            "spill_bytes": limits.spill_bytes,
         }
-        moves_values = any(cell.inputs or cell.options.outputs for cell in cells)
-        markers = shipment.markers(self.snapshot) | (bundle.EVERYTHING if self.guessed_wrong else set())
-        modules = bundle.packed(
-            bundle.modules_for(reach, set(markers) if needs_state else None, moves_values), self.has_bzip2
-        )
-        cargo = envelope.pack_cargo(shipment.blobs, modules, request)
-        return Load(cells, reach, shipment, cargo, marker, seconds + provider.grace + provider.margin, needs_state)
+        return request, seconds + limits.grace + limits.margin
 
-    def fit(self, cells: list[Cell], isolated: bool = False) -> Load:
+    def _fit(self, cells: list[Cell]) -> OneShotLoad:
         """Pack as many cells as fit, without holding back anything that they would get alone."""
-        provider = self.provider
         while True:
-            load = self.pack(cells, isolated)
-            is_roomy = len(load.cargo) < provider.safe_request_bytes // 2 and not load.shipment.held_files
-            if len(cells) == 1 or (is_roomy and not load.reach.is_dynamic) or self._is_complete(load):
-                break
+            load = self.pack(cells)
+            is_roomy = len(load.cargo) < self._safe_bytes // 2 and not load.shipment.held_files
+            is_complete = len(load.shipment.blobs) == len(self.snapshot.groups) and len(load.cargo) <= self._safe_bytes
+            if len(cells) == 1 or (is_roomy and not load.is_dynamic) or is_complete:
+                self.check_size(load)
+                return load
             cells = cells[: len(cells) // 2]
-        if len(load.cargo) > provider.request_bytes:
-            raise self._too_large(load)
-        return load
 
-    def _too_large(self, load: Load) -> TooLargeError:
+    def check_size(self, load: Load) -> None:
         provider, cell = self.provider, load.cells[0]
+        if len(load.cargo) <= provider.limits.request_bytes:
+            return
         source = len(cell.text.encode())
         parts = [describe(self.snapshot, load.shipment, cell.inputs), f"source {size(source)}" if source > 1000 else ""]
-        return TooLargeError(
+        raise TooLargeError(
             f"This cell needs {size(len(load.cargo))} in the sandbox, compressed ({', '.join(filter(None, parts))}), "
-            f"but {provider.name} takes at most {provider.request_bytes:,} bytes a call. "
-            f"{advice_for_size(len(load.cargo), provider.name)}"
+            f"but {provider.name} takes at most {provider.limits.request_bytes:,} bytes a call. "
+            f"{registry.advice_for_size(len(load.cargo), provider)}"
         )
 
-    def _is_complete(self, load: Load) -> bool:
-        has_everything = len(load.shipment.blobs) == len(self.snapshot.groups)
-        return has_everything and len(load.cargo) <= self.provider.safe_request_bytes
-
-    def job(self, load: Load) -> Job:
-        return self.provider.runner_job(load.cargo, load.seconds, load.has_state)
-
-    def launch(self, cells: list[Cell], purse: Purse) -> None:
-        self.leave_flight(purse)
-        load, paid = self.fit(cells), purse.paid
+    def launch(self, cells: list[Cell], turn: Turn) -> None:
+        self.leave_flight(turn)
+        done = None
+        paid = turn.purse.paid
         try:
-            done = self._try(load, purse)
             while not done:
-                load, paid = self.fit(cells), purse.paid
-                done = self._try(load, purse)
-            self.has_bzip2 = False
-            flight, reply = Flight(deque(load.cells)), self.open_report(done, load.marker)
-            reply.running, self.has_bzip2 = False, reply.bzip2
-            self.snapshot.wanted.clear()
+                load = self._fit(cells)
+                paid = turn.purse.paid
+                done = self._try(load, turn)
+            flight = Flight(deque(load.cells))
+            reply = report.of_job(done, load.request["marker"], self.provider)
+            reply["running"] = False
+            self.snapshot.delivered(load.wanted)
             self.accept(flight, reply)
         except (UnknownOutcomeError, UnexpectedReplyError, Interrupted) as error:
-            if purse.paid > paid:
+            if turn.purse.paid > paid:
                 error.add(f"{may_have_run(load.cells)} No change to your variables or files counts.")
             raise
         self.flight = flight
-        self.guessed_wrong |= any(envelope.PACKAGE in loss.reason for loss in flight.losses.values())
-        self.note_held_files(load, purse)
+        self.note_held_files(load, turn)
 
-    def _try(self, load: Load, purse: Purse) -> Completed | None:
+    def _try(self, load: OneShotLoad, turn: Turn) -> Completed | None:
         """None if the call was turned away for a limit that is now known, and that the next load will keep to."""
-        provider, window = self.provider, self.provider.window
+        provider, window = self.provider, self.provider.limits.window
         try:
-            return self.submit([self.job(load)], purse)[0]
+            return self.submit([self.runner_job(load.cargo, load.seconds, load.has_state)], turn)[0]
         except ShortWindowError:
-            if provider.window >= window:
+            if provider.limits.window >= window:
                 raise
         except ProviderError as error:
             if error.status != 413 or len(load.cargo) < RUNNER_BYTES:
                 raise
-            provider.request_bytes = len(load.cargo) * 99 // 100
-            purse.notice(f"{provider.name} refused a call of {size(len(load.cargo))} as too large, without running it.")
+            provider.limits.request_bytes = len(load.cargo) * 99 // 100
+            turn.notice(f"{provider.name} refused a call of {size(len(load.cargo))} as too large, without running it.")
         return None

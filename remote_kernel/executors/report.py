@@ -1,103 +1,52 @@
-"""What the runner reports. User code shares its process, so every field is checked like a stranger's."""
+"""Opens what the runner reports."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable
 
-from pydantic import BaseModel, Field, StrictBytes, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
-Name = Annotated[str, Field(min_length=1, max_length=4096)]
-Number = Annotated[float, Field(ge=0, le=1e9)]
+from ..errors import UnexpectedReplyError, excerpt
+from ..model.jobs import Completed
+from ..model.units import size
+from ..providers.base import Provider
+from ..wire import envelope
+from ..wire.messages import End, Event, Report
 
-
-class Stream(BaseModel):
-    kind: Literal["stream"]
-    stream: Literal["stdout", "stderr"]
-    text: str
-
-
-class Rich(BaseModel):
-    kind: Literal["display", "update", "result"]
-    data: dict[str, Any]
-    metadata: dict[str, Any]
-    id: str | None = None
+SMALLEST_REPLY = 24_000
+_REPORT = TypeAdapter(Report)
 
 
-class Clear(BaseModel):
-    kind: Literal["clear"]
-    wait: bool
+class NoResultError(UnexpectedReplyError):
+    """The provider ran the job, but the runner's report is not in what it printed."""
 
 
-class Failure(BaseModel):
-    kind: Literal["error"]
-    name: str
-    value: str
-    traceback: str
+def ends(events: Iterable[Event]) -> list[End]:
+    return [event for event in events if event["kind"] == "end"]
 
 
-class Notice(BaseModel):
-    kind: Literal["notice"]
-    text: str
-
-
-class Wanted(BaseModel):
-    kind: Literal["wanted"]
-    name: Name
-
-
-class Installed(BaseModel):
-    kind: Literal["installed"]
-    packages: dict[Name, Annotated[str, Field(pattern=r"^\w[ -~]{0,500}$")] | None] = Field(max_length=2000)
-
-
-class Values(BaseModel):
-    kind: Literal["values"]
-    blobs: dict[str, StrictBytes]
-
-
-class End(BaseModel):
-    kind: Literal["end"]
-    status: Literal["ok", "error", "died"]
-    stopped: Literal["timeout", "interrupt"] | None = None
-    exit_code: int = 0
-    cut: Number = 0
-    seconds: Number = 0
-
-
-Event = Stream | Rich | Clear | Failure | Notice | Wanted | Installed | Values | End
-
-
-class GroupReport(BaseModel):
-    blob: StrictBytes
-    size: Annotated[int, Field(ge=0, le=10**12)]
-    reads: str = Field("", max_length=1_000_000)
-    modules: str = Field("", max_length=10_000)
-
-
-class About(BaseModel):
-    type: str = Field(max_length=1000)
-    source: str = Field("", max_length=1000)
-    doc: str = Field("", max_length=1000)
-    members: str = Field("", max_length=20_000)
-
-
-class Changes(BaseModel):
-    names: dict[Name, tuple[Name, int | Annotated[str, Field(max_length=4096)]] | None] = {}
-    lost: dict[Name, tuple[str, int]] = {}
-    groups: dict[Name, GroupReport] = {}
-    about: dict[str, About] = {}
-    members: dict[Name, Annotated[str, Field(max_length=20_000)]] = {}
-
-
-class Report(BaseModel):
-    events: list[Annotated[Event, Field(discriminator="kind")]] = Field(default=[], max_length=200_000)
-    changes: Changes = Changes()
-    running: bool = False
-    alive: bool = False
-    bzip2: bool = False
-    refusal: str = ""
-
-
-def parse(message: Any) -> Report:
+def parse(body: bytes, provider: Provider) -> Report:
     try:
-        return Report.model_validate(message)
-    except ValidationError as error:
-        raise ValueError(error.errors(include_input=False)[0]["msg"]) from None
+        return _REPORT.validate_python(envelope.decode(body))
+    except ValidationError as error:  # its own text is not safe to show
+        raise provider.unexpected(error.errors(include_input=False)[0]["msg"], "") from None
+    except ValueError as error:
+        raise provider.unexpected(str(error), "") from error
+
+
+def of_job(done: Completed, marker: str, provider: Provider) -> Report:
+    """From a job that started the runner. One that was cut short teaches the provider's limit."""
+    try:
+        body = envelope.unframe(done.stdout, marker, done.spilled)
+    except ValueError as error:
+        failure = provider.unexpected(str(error), done.stdout[-300:])
+        fitting = max(0, envelope.bytes_within(len(done.stdout)))
+        if isinstance(error, envelope.CutShort) and (provider.limits.spill_files or fitting >= SMALLEST_REPLY):
+            provider.limits.stdout_bytes = min(provider.limits.stdout_bytes, fitting)
+            failure.add(f"It cuts output at {size(len(done.stdout))}. Later replies allow for that: run it again.")
+        raise failure from error
+    if body is not None:
+        return parse(body, provider)
+    printed = (done.stderr or done.stdout).strip()[-300:]
+    if done.error:
+        detail = f" It printed {excerpt(printed)}." if printed else ""
+        raise NoResultError(f"The cell gave no result on {provider.name}. {done.error.value}{detail}")
+    raise provider.unexpected("the cell's result is not in it", printed)

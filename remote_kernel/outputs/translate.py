@@ -5,8 +5,8 @@ import re
 import secrets
 from typing import Any
 
-from ..console import Output
 from ..errors import RemoteError
+from ..model.results import Output
 from .bundles import safe_bundle
 from .text import safe_text
 

@@ -4,10 +4,9 @@ import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from .. import settings as config
 from ..errors import ProviderError
 from ..settings import Settings
-from ..waiting import in_background, result_of
+from ..system.waiting import in_background, result_of
 from .call import Call, Response
 from .chain import Chain
 from .clock import Clock
@@ -27,9 +26,12 @@ class Quote:
 
 
 class Account:
-    def __init__(self, settings: Settings, notebook: str = "", runs_code: bool = True, to_practise: str = "") -> None:
-        """`to_practise` tells a user without a wallet how to choose practice where they are."""
-        self.settings, self.notebook = settings, notebook
+    def __init__(
+        self, settings: Settings, notebook: str = "", to_practise: str = "", origins: Callable[[str], str] | None = None
+    ) -> None:
+        """`to_practise` tells a user without a wallet how to choose practice. In practice, `origins` finds services."""
+        self.settings, self.notebook, self._origins = settings, notebook, origins
+        self.is_practice = settings.practice
         self.session = secrets.token_hex(8)
         self.transport = Transport()
         self.yields_to_practice = False  # its owner goes over to practice as soon as the settings ask
@@ -37,35 +39,31 @@ class Account:
         self.clock = Clock()
         self.quotes: dict[QuoteKey, Quote] = {}
         self.open_nonces: set[str] = set()  # of this session's payments that had no receipt
-        self.practice = None
-        if settings.practice:
-            from ..practice import start
-
-            # A practice signature would be valid on the real chain, so it never comes from the real key.
-            self.wallet = Wallet(settings.home, random_signer())
-            self.practice = start(settings, runs_code)
-        else:
-            self.wallet = Wallet(settings.home, to_practise=to_practise)
-        self.ledger = Ledger(settings.home / f"{'practice-' * settings.practice}ledger.sqlite3")
+        # A practice signature would be valid on the real chain, so it never comes from the real key.
+        self.wallet = Wallet(settings.home, random_signer() if self.is_practice else None, to_practise)
+        self.ledger = Ledger(settings.home / ("practice-ledger.sqlite3" if self.is_practice else "ledger.sqlite3"))
 
     def reload(self) -> Settings:
         """Settings change without a restart. An account's money stays real, or stays play."""
-        self.settings = config.load(self.settings.home, self.settings.practice)
+        self.settings = self.settings.config.load(self.is_practice)
         return self.settings
 
     @property
     def is_superseded(self) -> bool:
-        return self.yields_to_practice and self.settings.asks_for_practice and not self.practice
+        return self.yields_to_practice and self.settings.asks_for_practice and not self.is_practice
 
     def origin(self, service: str) -> str:
-        return self.practice.url(service) if self.practice else getattr(self.settings, f"{service}_url")
+        if self.is_practice:
+            assert self._origins
+            return self._origins(service)
+        return getattr(self.settings, f"{service}_url")
 
     def landlord(self, provider: str) -> str:
         """Whose sandboxes these are, in the ledger. A practice provider's address changes with each start."""
-        return f"practice {provider}" if self.practice else self.origin(provider)
+        return f"practice {provider}" if self.is_practice else self.origin(provider)
 
     def is_real_host(self, provider: str) -> bool:
-        host = config.TRAITS[f"{provider}_url"].default_value.partition("://")[2]
+        host = self.settings.config.options[f"{provider}_url"].default.partition("://")[2]
         return self.origin(provider).partition("://")[2].lower().partition(":")[0].rstrip(".") == host
 
     def quote_key(self, call: Call) -> QuoteKey:
@@ -130,5 +128,3 @@ class Account:
         self.is_closed = True
         self.transport.close()
         self.ledger.close()
-        if self.practice:
-            self.practice.close()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..errors import RefusedError
-from ..units import as_decimal, dollars
+from ..model.units import as_decimal, dollars
 
 Cap = Literal["cell", "session", "day"]
 _SPENT = {"cell": "by this cell", "session": "in this session", "day": "in the last 24 hours"}

@@ -2,6 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Protocol
+
+
+class Attendant(Protocol):
+    """The user, as far as a payment needs them."""
+
+    def tick(self) -> None:
+        """Called often during a wait. Raises if the command has been cancelled."""
+
+    def read(self, prompt: str, secret: bool = False) -> str | None:
+        """None where nobody can answer."""
+
+    def notice(self, text: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,7 @@ class Call:
     terms: str | None = ""  # every field that sets the price; None if a quote is good for one request only
     headers: Mapping[str, str] = field(default_factory=dict)
     resend_after: Callable[[Response, float], float | None] = after_rate_limit
+    may_mean_unfunded: Callable[[Response], bool] = lambda response: False  # of a reply that does not say so
     patience: float = 75  # how long to wait beyond `seconds`: for booting and settling
     on_reply: Callable[[Response], None] | None = None  # called even if the wait for it was interrupted
     official_payee: str | None = None  # the only one to pay on the provider's real host

@@ -30,11 +30,11 @@ class Chain:
         response = self._post(json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": parameters}).encode())
         try:
             return read(json.loads(response.body)["result"])
-        except _MALFORMED:
+        except _MALFORMED as error:
             raise ProviderError(
                 f"The Base node did not answer {method}: {response.broken or excerpt(response.body, 150)}. "
                 "Try later, or set rpc_url to another node."
-            ) from None
+            ) from error
 
     def _call(self, data: str, block: str) -> int:
         return self._ask(lambda result: int(result, 16), "eth_call", {"to": USDC, "data": data}, block)

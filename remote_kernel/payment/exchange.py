@@ -9,7 +9,6 @@ import re
 import time
 from collections.abc import Mapping
 
-from .. import waiting
 from ..errors import (
     PaymentError,
     ProviderDownError,
@@ -20,10 +19,12 @@ from ..errors import (
     UnknownOutcomeError,
     excerpt,
 )
-from ..units import dollars, duration
+from ..model.units import dollars, duration
+from ..system import waiting
 from . import protocol
 from .account import Quote
-from .call import Call, Response, after_rate_limit
+from .call import Attendant, Call, Response, after_rate_limit
+from .ledger import LedgerError
 from .protocol import Offer
 from .purse import Purse
 
@@ -34,8 +35,9 @@ _CHECK_CLOCK = "check that this machine's clock is right"
 
 
 class Exchange:
-    def __init__(self, call: Call, purse: Purse, reserved: bool = False) -> None:
-        self.call, self.purse, self.account, self.reserved = call, purse, purse.account, reserved
+    def __init__(self, call: Call, purse: Purse, attendant: Attendant, reserved: bool = False) -> None:
+        self.call, self.purse, self.attendant, self.reserved = call, purse, attendant, reserved
+        self.account = purse.account
         self.key = self.account.quote_key(call)
         self.nonce = ""
         self.sent = False
@@ -79,9 +81,9 @@ class Exchange:
             delay = after_rate_limit(response, time.monotonic() - started)
             if delay is None:
                 break
-            waiting.pause(delay, self.purse.console.tick)
+            waiting.pause(delay, self.attendant.tick)
         if response.status == 402 and not response.broken:
-            self.account.set_clock(response, self.purse.console.tick)
+            self.account.set_clock(response, self.attendant.tick)
             return self._read_offer(response)
         if response.ok:
             return response
@@ -145,10 +147,10 @@ class Exchange:
     def _authorize(self, offer: Offer) -> tuple[dict[str, str], float]:
         self.check(offer)
         if offer.upfront:
-            self.purse.notice(f"{self.call.provider} takes payment before it runs, so it charges for failures too.")
-        signer, clock = self.account.wallet.signer(self.purse.console), self.account.clock
+            self.attendant.notice(f"{self.call.provider} takes payment before it runs, so it charges for failures too.")
+        signer, clock = self.account.wallet.signer(self.attendant.read), self.account.clock
         while True:
-            waiting.check()
+            self.attendant.tick()
             expires = int(clock.now()) + offer.window
             authorization = {
                 "from": signer.address,
@@ -171,14 +173,14 @@ class Exchange:
                 response = self._send(header)
             except ProviderDownError as error:
                 if not self.sent:  # the signature never left this machine
-                    self.purse.mark(self.nonce, "unspent")
+                    self._mark("unspent")
                     raise
                 response = Response(0, broken=str(error).rstrip("."))
             self.sent = True
             delay = None if response.ok else self.call.resend_after(response, time.monotonic() - started)
             if delay is None or self.purse.charges[self.nonce].status == "settled" and response.status == 429:
                 return response
-            waiting.pause(delay, self.purse.console.tick)
+            waiting.pause(delay, self.attendant.tick)
             if response.status == 429 and expires - self.account.clock.now() < self.call.seconds + SETTLING_SECONDS:
                 header, expires = self._authorize(offer)
 
@@ -188,12 +190,12 @@ class Exchange:
         def on_reply(response: Response) -> None:
             receipt = protocol.read_receipt(response)
             if receipt and receipt.success:
-                self.purse.mark(self.nonce, "settled", receipt.transaction)
+                self._mark("settled", receipt.transaction)
             if call.on_reply:
                 call.on_reply(response)
 
         seconds = call.seconds + call.patience if payment else 30 + len(call.body) / 50_000
-        headers, tick = {**call.headers, **payment}, self.purse.console.tick
+        headers, tick = {**call.headers, **payment}, self.attendant.tick
         try:
             return self.account.send(
                 call.provider, call.path, call.body, tick, headers, seconds, on_reply if payment else None
@@ -202,22 +204,31 @@ class Exchange:
             error.add("Check your connection, try again later, or `%sandbox use` another provider.")
             raise
 
+    def _mark(self, status: str, transaction: str = "") -> None:
+        """Never raises: the payment is in the ledger already, and its result must not be lost."""
+        try:
+            self.purse.mark(self.nonce, status, transaction)
+        except LedgerError as error:
+            self.attendant.notice(
+                f"A payment stays undecided in the ledger until `%sandbox spend` asks the chain. {error}"
+            )
+
     def _failure(self, response: Response) -> ProviderError:
         provider, body = self.call.provider, response.body[:2000].decode(errors="replace")
         reason = protocol.refusal_reason(response)
         if response.status == 402 and protocol.was_turned_away(response):
             advice = "Run the cell again; if that fails too, `sandbox-kernel doctor` may say why."
-            if re.search("insufficient|unfunded", reason, re.IGNORECASE):
+            if protocol.says_unfunded(response):
                 advice = f"Send USDC on Base to {self.account.wallet.address()} (`%sandbox wallet` shows its balance)."
-            if re.search("unfunded", reason, re.IGNORECASE):  # also BlockRun's word for a lapsed authorization
-                advice += f" If it has enough, {_CHECK_CLOCK}."
+            if protocol.may_blame_clock(response):
+                advice += f" If the wallet has enough, {_CHECK_CLOCK}."
             return PaymentError(f"{provider} did not accept the payment ({excerpt(reason, 600)}). {advice}", 402, body)
         if 400 <= response.status < 500 and response.status not in (402, 408, 409):
             return ProviderError(f"{provider} refused the request: {_describe(response)}.", response.status, body)
         what = f"HTTP 402 {excerpt(reason, 600)}" if response.status == 402 else None
-        if what and re.search("valid_(after|before)|expired", reason):
+        if what and protocol.may_blame_clock(response):
             what += f" ({_CHECK_CLOCK})"
-        if response.status == 503 and "internal_error" in body:  # Clervo's only word for a payment it rejects
+        if self.call.may_mean_unfunded(response):
             what = f"{_describe(response)} (is the wallet funded? `%sandbox wallet` shows)"
         return UnknownOutcomeError(
             f"The paid call to {provider} gave no result: {what or _describe(response)}. It is not sent again "
@@ -234,7 +245,3 @@ def _describe(response: Response) -> str:
     if text.lstrip().startswith("<"):  # an error page's words come long after its start
         text = " ".join(re.sub(r"(?is)<(script|style)\b.*?(</\1>|$)|<[^<>]*>", " ", text).split())
     return response.broken or f"HTTP {response.status} {excerpt(text)}"
-
-
-def pay(call: Call, purse: Purse, reserved: bool = False) -> Response:
-    return Exchange(call, purse, reserved).run()

@@ -95,7 +95,7 @@ class Ledger:
                 raise LedgerError(
                     f"The ledger {self.path} cannot be used ({error}), and nothing is paid without it. "
                     "Check the disk and the file's permissions; if it is damaged, move it aside."
-                ) from None
+                ) from error
 
     @contextmanager
     def transaction(self, durable: bool = False, patience: float = PATIENCE) -> Iterator[None]:

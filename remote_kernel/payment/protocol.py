@@ -214,3 +214,12 @@ def was_turned_away(response: Response) -> bool:
         "|scheme|payment_invalid"
     )
     return not may_have_run(response) and bool(re.search(signs, _refusal_codes(response), re.IGNORECASE))
+
+
+def says_unfunded(response: Response) -> bool:
+    return bool(re.search("insufficient|unfunded", _refusal_codes(response), re.IGNORECASE))
+
+
+def may_blame_clock(response: Response) -> bool:
+    """Some sellers call a lapsed authorization unfunded."""
+    return bool(re.search("valid_(after|before)|expired|unfunded", _refusal_codes(response), re.IGNORECASE))

@@ -1,18 +1,16 @@
-"""What one cell may spend, and what it did. Every payment is checked here and written down first."""
+"""What one command may spend, and what it did. Every payment is checked here and written down first."""
 
 import secrets
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from ..console import Console, is_yes
-from ..errors import CapError, ProviderError, RefusedError
-from ..settings import PREFIX
-from ..units import dollars
+from ..errors import Accounted, CapError, ProviderError, RefusedError
+from ..model.console import is_yes
+from ..model.units import as_decimal, dollars
 from .account import Account
 from .bill import Bill, Cap, Condition, DeclinedError, Item, Room, Shortfall, explain, question
-from .call import Call
+from .call import Attendant, Call
 from .ledger import LedgerError
 
 BRIEF_WAIT = 3  # seconds for a locked ledger, where a paid result is in hand
@@ -24,47 +22,36 @@ class Charge:
     status: str = "unknown"
 
 
-@dataclass
-class Tab:
-    """Shared by a cell's commands and its code, as they share its cap."""
+class Purse:
+    """A cell's `%sandbox` lines and its code share one, as they share its cap. Each opens it in turn."""
 
-    charges: dict[str, Charge] = field(default_factory=dict)
-    approved: int = 0  # the total up to which the cell and session caps do not apply
-    agreed: set[str] = field(default_factory=set)
-    pending: Sequence[Condition] = ()
+    def __init__(self, account: Account, attendant: Attendant) -> None:
+        self.account, self._attendant = account, attendant
+        self.charges: dict[str, Charge] = {}  # by nonce
+        self.agreed: set[str] = set()  # the keys of conditions
+        self._pending: Sequence[Condition] = ()
+        self._approved = 0  # the total up to which the cell and session caps do not apply
+        self._identity = secrets.token_hex(8)
+        self.open()
 
-    @classmethod
-    def of(cls, console: Console) -> "Tab":
-        console.tab = console.tab or cls()
-        return console.tab
+    def open(self) -> None:
+        self.is_open = True
+        self._earlier = set(self.charges)
+        self._held = 0
+        self._waived: Sequence[Cap] = ()
 
     @property
     def has_question(self) -> bool:
-        return any(condition.key not in self.agreed for condition in self.pending)
+        return any(condition.key not in self.agreed for condition in self._pending)
 
     @contextmanager
     def asking(self, conditions: Sequence[Condition]) -> Iterator[None]:
         """Within this, no data is sent without a yes to `conditions`, which share a question with the price."""
-        self.pending = conditions
+        self._pending = conditions
         try:
             yield
         finally:
-            self.pending = ()
-
-
-class Purse:
-    def __init__(self, account: Account, console: Console) -> None:
-        self.account, self.console = account, console
-        self.tab = Tab.of(console)
-        self.charges = self.tab.charges
-        self._earlier = set(self.charges)
-        self.is_open = True
-        self.notices: list[str] = []
-        self.shared = False  # an earlier cell's call ran this one too
-        self._identity = secrets.token_hex(8)
-        self._held = 0
-        self._waived: Sequence[Cap] = ()
-        self._thread = threading.current_thread()
+            self._pending = ()
 
     def _sum(self, *statuses: str, earlier: bool = False) -> int:
         charges = [charge for nonce, charge in list(self.charges.items()) if earlier or nonce not in self._earlier]
@@ -76,7 +63,7 @@ class Purse:
 
     @property
     def paid(self) -> int:
-        """The part of `total` that went through this purse."""
+        """The part of `total` since it was last opened."""
         return self._sum("settled", "unknown")
 
     @property
@@ -87,16 +74,12 @@ class Purse:
     def room(self) -> Room:
         usage, settings = self.account.ledger.usage(self.account.session, self._identity), self.account.settings
         capped = min(settings.max_per_cell - self.total, settings.max_per_session - usage.session)
-        today, approved = settings.max_per_day - usage.day, self.tab.approved - self.total
+        today, approved = settings.max_per_day - usage.day, self._approved - self.total
         return Room(min(today, approved), min(today, max(capped, approved)), today)
-
-    def notice(self, text: str) -> None:
-        if text and text not in self.notices:
-            self.notices.append(text)
 
     def plan(self, bill: Bill, ask: bool = True) -> None:
         """Get the user's yes where it is needed, and set the price aside, so that no call is paid for in vain."""
-        conditions = [*self.tab.pending, *bill.conditions] if bill.sends_data else bill.conditions
+        conditions = [*self._pending, *bill.conditions] if bill.sends_data else bill.conditions
         conditions = list({condition.key: condition for condition in conditions}.values())
 
         def hold() -> None:
@@ -133,13 +116,9 @@ class Purse:
         self._within_caps(bill, (), not reserved, write, remember, durable=True)
 
     def mark(self, nonce: str, status: str, transaction: str = "") -> None:
-        """Never raises: the payment is in the ledger already, and its result must not be lost."""
         self.charges[nonce].status = status
-        try:
-            self.account.ledger.mark(nonce, status, transaction, patience=BRIEF_WAIT)
-            self.account.open_nonces.discard(nonce)
-        except LedgerError as error:
-            self.notice(f"A payment stays undecided in the ledger until `%sandbox spend` asks the chain. {error}")
+        self.account.ledger.mark(nonce, status, transaction, patience=BRIEF_WAIT)
+        self.account.open_nonces.discard(nonce)
 
     def _within_caps(
         self,
@@ -154,7 +133,7 @@ class Purse:
         ledger, reconciled = self.account.ledger, False
         while True:
             self.account.reload()
-            conditions = [condition for condition in conditions if condition.key not in self.tab.agreed]
+            conditions = [condition for condition in conditions if condition.key not in self.agreed]
             with ledger.lock:
                 with ledger.transaction(durable):
                     shortfalls = self._shortfalls(bill.total, bill.waived)
@@ -165,10 +144,10 @@ class Purse:
             if not reconciled and any(shortfall.cap != "cell" for shortfall in shortfalls):
                 reconciled = True
                 with suppress(ProviderError):  # lapsed authorizations may be all that is in the way
-                    self.account.chain(self.console.tick).reconcile(ledger)
+                    self.account.chain(self._attendant.tick).reconcile(ledger)
             elif any(shortfall.cap == "day" for shortfall in shortfalls):
                 raise CapError(explain(bill, shortfalls), "day")
-            elif ask and threading.current_thread() is self._thread:
+            elif ask:
                 self._ask(bill, conditions)
             else:
                 raise _refusal(bill, conditions, shortfalls)
@@ -179,11 +158,11 @@ class Purse:
         shown = self._shortfalls(whole, [*bill.waived, "day"])
         if not shown and not conditions:
             return
-        answer = self.console.read(f"{question(bill, conditions, shown)} [y/N] ")
+        answer = self._attendant.read(f"{question(bill, conditions, shown)} [y/N] ")
         if is_yes(answer):
-            self.tab.agreed.update(condition.key for condition in conditions)
+            self.agreed.update(condition.key for condition in conditions)
             if shown:
-                self.tab.approved = max(self.tab.approved, self.total + whole)
+                self._approved = max(self._approved, self.total + whole)
             return
         self.account.reload()  # a cap may have been raised meanwhile
         shortfalls = self._shortfalls(bill.total, bill.waived)
@@ -199,29 +178,29 @@ class Purse:
         shortfalls = []
         for cap, used in caps.items():
             limit = getattr(account.settings, f"max_per_{cap}")
-            is_approved = cap != "day" and self.total + amount <= self.tab.approved
+            is_approved = cap != "day" and self.total + amount <= self._approved
             if used + amount > limit and cap not in waived and not is_approved:
                 spent = used if cap == "cell" else getattr(account.ledger.usage(account.session, holds=False), cap)
-                source = account.settings.sources.get(f"max_per_{cap}", "")
-                variable = source if source.startswith(PREFIX) else ""
+                variable = account.settings.variables.get(f"max_per_{cap}", "")
                 shortfalls.append(Shortfall(cap, limit, spent, max(0, used - spent), amount, variable))
         return shortfalls
 
     def stop_paying(self) -> None:
-        """Other threads may be about to pay. After this, what `statement` says stays true."""
+        """Other threads may be about to pay. After this, what `account_for` says stays true."""
         with self.account.ledger.lock:
             self.is_open = False
 
-    def statement(self) -> str:
-        """Whether money moved. "Nothing was charged" is said only when that is known."""
+    def account_for(self, error: Accounted) -> None:
+        """Say whether money moved. "Nothing was charged" is said only when that is known."""
         settled, unknown = self._sum("settled", earlier=True), self._sum("unknown", earlier=True)
+        error.paid, error.undecided = as_decimal(settled), as_decimal(unknown)
         sentences = [f"{dollars(settled)} was charged."] if settled else []
         if unknown:
             sentences.append(
                 f"{dollars(unknown)} was authorized and may have been charged; it counts against your caps "
                 "until the chain decides (`%sandbox spend` asks it)."
             )
-        return " ".join(sentences) or "Nothing was charged."
+        error.add(" ".join(sentences) or "Nothing was charged.")
 
     def close(self) -> None:
         self.stop_paying()

@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from .. import __version__
 from ..errors import ProviderDownError, UsageError
 from ..settings import KEY_VARIABLE, is_loopback
+from ..system.version import __version__
 from .call import Response
 
 MAX_BODY_BYTES = 48_000_000
@@ -34,7 +34,7 @@ class Transport:
                 trust_env=not local and KEY_VARIABLE in os.environ,
             )
         except (ValueError, ImportError, httpx.InvalidURL) as error:
-            raise UsageError(f"The proxy cannot be used: {error}. Check the `proxy` setting.") from None
+            raise UsageError(f"The proxy cannot be used: {error}. Check the `proxy` setting.") from error
         self._opened.append(client)
         return client
 
@@ -60,7 +60,7 @@ class Transport:
             if received.get("content-encoding", "identity") != "identity":
                 content = bytearray(zlib.decompressobj(47).decompress(content, MAX_BODY_BYTES))
         except _NEVER_SENT as error:
-            raise ProviderDownError(f"{address.netloc} cannot be reached ({error or 'timed out'}).") from None
+            raise ProviderDownError(f"{address.netloc} cannot be reached ({error or 'timed out'}).") from error
         except httpx.TimeoutException:
             return Response(status, received, b"", f"no reply came within {seconds:.0f} s")
         except (httpx.HTTPError, zlib.error, RuntimeError) as error:

@@ -10,10 +10,10 @@ import secrets
 from pathlib import Path
 from typing import Any
 
-from ..console import Console
 from ..errors import WalletError
+from ..model.console import Console, Reader
 from ..settings import KEY_VARIABLE, PREFIX
-from ..storage import write_private
+from ..system.storage import write_private
 from .signer import Secret, Signer, accounts
 
 FORMAT_VERSION = 1
@@ -41,14 +41,14 @@ class Wallet:
         try:
             record = json.loads(self.path.read_bytes())
             version, _, _ = record["version"], record["address"], record["storage"]
-        except FileNotFoundError:
+        except FileNotFoundError as error:
             raise WalletError(
                 "There is no wallet to pay with. Two ways forward:\n"
                 f"  - Try it free, on practice providers: {self._to_practise}\n"
                 "  - Pay for real: run `sandbox-kernel wallet new` in a terminal, and send it a little USDC on Base.\n"
-            ) from None
+            ) from error
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise WalletError(f"{self.path} cannot be read ({error!r}). Put your backup in its place.") from None
+            raise WalletError(f"{self.path} cannot be read ({error!r}). Put your backup in its place.") from error
         if version != FORMAT_VERSION:
             raise WalletError(f"{self.path} is in format {version}, from a newer sandbox-kernel. Upgrade.")
         return record
@@ -58,15 +58,15 @@ class Wallet:
 
     def address(self) -> str:
         if self._signer or _environment_key():
-            return self.signer(Console()).address
+            return self.signer(Console().prompt).address
         return str(self._record()["address"])
 
-    def signer(self, console: Console) -> Signer:
+    def signer(self, read: Reader) -> Signer:
         if not self._signer:
-            self._signer = Signer(_environment_key(), KEY_VARIABLE) if _environment_key() else self.unlock(console)
+            self._signer = Signer(_environment_key(), KEY_VARIABLE) if _environment_key() else self.unlock(read)
         return self._signer
 
-    def unlock(self, console: Console) -> Signer:
+    def unlock(self, read: Reader) -> Signer:
         """The stored wallet's key."""
         record = self._record()
         if record["storage"] == "keyring":
@@ -77,7 +77,7 @@ class Wallet:
                     f"put your backup in the place of {self.path}."
                 )
         else:
-            key = _decrypt(record["keystore"], _password(console, "Wallet password: "))
+            key = _decrypt(record["keystore"], _password(read, "Wallet password: "))
         return Signer(key, "The stored key")
 
     def refuse_to_overwrite(self) -> None:
@@ -87,23 +87,23 @@ class Wallet:
                 f"For a second one, set {PREFIX}HOME to another folder."
             )
 
-    def create(self, signer: Signer, console: Console) -> str:
+    def create(self, signer: Signer, read: Reader) -> str:
         """Store the key, and return where."""
         self.refuse_to_overwrite()
         record = {"version": FORMAT_VERSION, "address": signer.address, "storage": "keyring"}
         if PASSWORD_VARIABLE in os.environ or not _into_keyring(self._entry(signer.address), signer.export()):
-            record = _encrypted(signer, console)
+            record = _encrypted(signer, read)
         _write(self.path, record)
         return str(record["storage"])
 
-    def back_up(self, path: Path, console: Console) -> None:
+    def back_up(self, path: Path, read: Reader) -> None:
         record = self._record()
-        _write(path, record if record["storage"] == "keystore" else _encrypted(self.unlock(console), console))
+        _write(path, record if record["storage"] == "keystore" else _encrypted(self.unlock(read), read))
 
 
-def _encrypted(signer: Signer, console: Console) -> dict[str, Any]:
-    password = _password(console, "Choose a password for the wallet: ")
-    if _password(console, "The same again: ").reveal() != password.reveal():
+def _encrypted(signer: Signer, read: Reader) -> dict[str, Any]:
+    password = _password(read, "Choose a password for the wallet: ")
+    if _password(read, "The same again: ").reveal() != password.reveal():
         raise WalletError("The two passwords differ. Nothing was stored; try again.")
     keystore = accounts().encrypt(signer.export().reveal(), password.reveal())
     return {"version": FORMAT_VERSION, "address": signer.address, "storage": "keystore", "keystore": keystore}
@@ -113,11 +113,11 @@ def _write(path: Path, record: dict[str, Any]) -> None:
     try:
         write_private(path, json.dumps(record, indent=1).encode(), replace=False)
     except OSError as error:
-        raise WalletError(f"{path} was not written ({error.strerror}). An existing file is never replaced.") from None
+        raise WalletError(f"{path} was not written ({error.strerror}). An existing file is never replaced.") from error
 
 
-def _password(console: Console, prompt: str) -> Secret:
-    password = Secret(os.environ.get(PASSWORD_VARIABLE) or console.read(prompt, secret=True) or "")
+def _password(read: Reader, prompt: str) -> Secret:
+    password = Secret(os.environ.get(PASSWORD_VARIABLE) or read(prompt, True) or "")
     if not password:
         raise WalletError(f"The wallet needs a password. Where nobody can type it, set {PASSWORD_VARIABLE}.")
     return password

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-from ..import_guard import guarded
+from ..system.import_guard import guarded
 from .blockrun import BlockRun
 from .chain import PlayChain
 from .clervo import Clervo

@@ -1,91 +1,100 @@
-"""What every provider states about itself, and the two translations it makes."""
+"""What every provider states about itself, and the translations that it makes."""
 
+import base64
 import json
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
-from ..errors import RemoteError, TooLargeError, UnexpectedReplyError, UsageError, excerpt
-from ..jobs import Completed, Job
+from ..errors import ProviderError, RemoteError, TooLargeError, UnexpectedReplyError, UsageError, excerpt
+from ..model.jobs import Completed, Job, RunnerJob
+from ..model.units import size
 from ..payment.call import Call, Response
-from ..units import size
-
-_ALIASES = {
-    **dict.fromkeys(("py", "python3"), "python"),
-    **dict.fromkeys(("js", "node", "nodejs", "node.js"), "javascript"),
-    **dict.fromkeys(("cpp", "cxx"), "c++"),
-    "ts": "typescript",
-    "shell": "sh",
-    "golang": "go",
-    "csharp": "c#",
-    "rs": "rust",
-    "rb": "ruby",
-    "sqlite": "sql",
-}
+from ..wire import envelope
 
 
-def canonical(language: str) -> str:
-    name = str(language).strip().lower()
-    return _ALIASES.get(name, name)
+@dataclass(frozen=True)
+class Capabilities:
+    """None stands for what is not known."""
+
+    languages: Mapping[str, Any]  # each with whatever the provider needs to run it
+    python: str | None
+    packages: tuple[str, ...] | None
+    network: bool | None
+    lists_languages: bool = False  # it has more, and says which
+    closed: bool = False  # its service was shut down
 
 
-class Provider(ABC):
-    """Each session has a copy of its own, whose limits it lowers as refusals teach it the real ones."""
-
-    name: str
-    price: int  # list price of a call
-    python: str
-    packages: str
-    network: bool | None  # None: not known
-    closed = False
-    languages: Mapping[str, Any]
-
+@dataclass
+class Limits:
     default_seconds: float  # a cell's allowance; below the maximum, so that cells can share a call
     max_seconds: float
-    grace = 5.0  # after the allowance, for saving the variables
-    margin = 2.0  # after the grace, for starting and answering
-    cpu_share = 1e6  # CPU seconds allowed for each second of wall time
-    memory = 512_000_000
     request_bytes: int  # of cargo
     reply_bytes: int
-    stdout_bytes = 10**9  # of a reply; a longer one is left in files, or read in parts
-    window = float("inf")  # the longest run that its payment window allows
+    grace: float = 5.0  # after the allowance, for saving the variables
+    margin: float = 2.0  # after the grace, for starting and answering
+    window: float = float("inf")  # the longest run that its payment window allows
+    cpu_share: float = 1e6  # CPU seconds allowed for each second of wall time
+    memory: int = 512_000_000
+    stdout_bytes: int = 10**9  # of a reply; a longer one is left in files, or read in parts
     spill_files: tuple[str, ...] = ()
-    spill_bytes = 0
-    jobs_per_call = 1
-    calls_in_flight = 4
-
-    @abstractmethod
-    def runner_job(self, cargo: bytes, seconds: float, seeded: bool) -> Job:
-        """The job that starts our runner on `cargo`. If `seeded`, strings must hash as on every other call."""
-
-    @abstractmethod
-    def request(self, jobs: list[Job], sandbox_id: str = "") -> Call:
-        """The call for up to `jobs_per_call` jobs. Refuses what the provider could not run."""
-
-    @abstractmethod
-    def read(self, response: Response, jobs: list[Job]) -> list[Completed]:
-        pass
-
-    @property
-    def safe_request_bytes(self) -> int:
-        """To fill with what is not strictly needed. A refusal shows only that the real limit is somewhere below."""
-        was_lowered = self.request_bytes < type(self).request_bytes
-        return self.request_bytes // 2 if was_lowered else self.request_bytes
+    spill_bytes: int = 0
+    jobs_per_call: int = 1
+    calls_in_flight: int = 4
+    chunk_bytes: int = 0  # that one call stores in a leased sandbox
+    longest_lifetime: int = 0  # of such a sandbox
 
     @property
     def one_reply_bytes(self) -> int:
         """What a single call can bring back."""
         return self.reply_bytes if self.spill_files else min(self.reply_bytes, self.stdout_bytes)
 
+    @property
+    def longest_run(self) -> float:
+        return self.window - self.grace - self.margin
+
+
+class Provider(ABC):
+    name: str
+    origin: str
+    price: int  # list price of a call
+    capabilities: Capabilities
+    assumed: Limits
+
+    def __init__(self) -> None:
+        self.limits = replace(self.assumed)  # a session lowers these as refusals teach it the real ones
+
+    @property
+    def leasing(self) -> "Leasing | None":
+        """Itself, if it rents out sandboxes that keep their files and processes."""
+        return None
+
+    @abstractmethod
+    def runner_job(self, cargo: bytes, seconds: float, seeded: bool) -> Job:
+        """The job that starts our runner on `cargo`. If `seeded`, strings must hash as on every other call."""
+
+    @abstractmethod
+    def request(self, jobs: list[Job]) -> Call:
+        """The call for up to `jobs_per_call` jobs. Refuses what the provider could not run."""
+
+    @abstractmethod
+    def read(self, response: Response, jobs: list[Job]) -> list[Completed]:
+        pass
+
+    def blames_one_job(self, error: ProviderError) -> RemoteError | None:
+        """Where one job can fail a whole batch, and this is such a failure: that job's error."""
+        return None
+
     def shared_seconds(self, allowance: float) -> float:
         """How long a call may run cells, given the first one's allowance."""
-        return self.max_seconds
+        return self.limits.max_seconds
 
     def find_language(self, language: str, fetch: Callable[[str], Response]) -> str | None:
         """What to put in `Job.lang` for this language, if the provider has it."""
-        return language if language in self.languages else None
+        return language if language in self.capabilities.languages else None
 
     def _refuse(self, job: Job, **alternatives: str) -> None:
         for option, others in alternatives.items():
@@ -94,28 +103,91 @@ class Provider(ABC):
 
     def _check_size(self, what: str, length: int, limit: int) -> None:
         if length > limit:
-            from . import advice_for_size
-
-            advice = advice_for_size(length, self.name)
-            raise TooLargeError(f"{what} is {size(length)}, but {self.name} takes {size(limit)}. {advice}")
+            raise TooLargeError(f"{what} is {size(length)}, but {self.name} takes {size(limit)}.", length)
 
     def _parse(self, response: Response, shape: Any) -> Any:
         from pydantic import ValidationError
 
-        from .replies import adapter
-
         try:
-            return adapter(shape).validate_json(response.body)
+            return _adapter(shape).validate_json(response.body)
         except ValidationError as error:
             problem = error.errors(include_input=False)[0]
             where = excerpt(".".join(map(str, problem["loc"])), 60) if problem["loc"] else "the reply"
-            raise self.unexpected(f"{where}: {problem['msg']}", response.body) from None
+            raise self.unexpected(f"{where}: {problem['msg']}", response.body) from None  # its text is not safe to show
 
     def unexpected(self, problem: str, received: str | bytes) -> UnexpectedReplyError:
         return UnexpectedReplyError(
             f"{self.name} sent a reply of an unexpected shape ({problem}): {excerpt(received)}. "
             "Please report it, with the output of `sandbox-kernel doctor --paid`."
         )
+
+
+class Leasing(Provider):
+    """Sells a sandbox for a fixed lifetime, and then commands in it."""
+
+    gpus: tuple[str, ...]
+    gpu_memory: int
+    cheapest_lifetime: int  # the longest at the lowest price
+
+    @property
+    def leasing(self) -> "Leasing":
+        return self
+
+    def runner_job(self, cargo: bytes, seconds: float, seeded: bool, stored: Sequence[str] = ()) -> RunnerJob:
+        """The cargo begins with the files that are `stored` at those paths."""
+        start = "".join(f"open({path!r},'rb').read()+" for path in stored)
+        program = envelope.one_shot_program(f"{start}__import__('base64').b85decode(sys.stdin.read())")
+        return RunnerJob(program, stdin=base64.b85encode(cargo), env={"PYTHONHASHSEED": "0"}, timeout=seconds)
+
+    def request(self, jobs: list[Job]) -> Call:
+        """For no real sandbox: to check a job, or to ask a price."""
+        return self.request_in("sb-quote", jobs, "")
+
+    def sample_call(self) -> Call:
+        return self.execute("sb-quote", "pass", "", 1)
+
+    @abstractmethod
+    def request_in(self, sandbox_id: str, jobs: list[Job], token: str) -> Call:
+        """In the working directory of `token`, or without one in a new directory."""
+
+    @abstractmethod
+    def execute(self, sandbox_id: str, program: str, text: str, seconds: float, deadline: int | None = None) -> Call:
+        """Runs Python source with `text` in its arguments. The provider ends it after `deadline`, or its longest."""
+
+    @abstractmethod
+    def was_late(self, done: Completed) -> bool:
+        """Whether that deadline passed, so that the command may not even have started."""
+
+    @abstractmethod
+    def create(self, lifetime: int, gpu: str = "") -> Call: ...
+
+    @abstractmethod
+    def read_created(self, response: Response) -> tuple[str, float | None]:
+        """The sandbox's id, and when its lifetime began if the reply says."""
+
+    @abstractmethod
+    def refuses_lifetime(self, error: ProviderError) -> bool: ...
+
+    @abstractmethod
+    def status(self, sandbox_id: str) -> Call: ...
+
+    @abstractmethod
+    def read_status(self, response: Response) -> bool | None:
+        """Whether the sandbox is running, or None if the answer is not understood."""
+
+    @abstractmethod
+    def terminate(self, sandbox_id: str) -> Call: ...
+
+    @abstractmethod
+    def says_gone(self, error: ProviderError) -> bool:
+        """Whether a refusal proves that the sandbox has ended."""
+
+
+@cache
+def _adapter(shape: Any) -> Any:
+    from pydantic import TypeAdapter  # slow to import
+
+    return TypeAdapter(shape)
 
 
 def as_json(body: Any) -> bytes:
@@ -125,15 +197,15 @@ def as_json(body: Any) -> bytes:
 def stdin_text(job: Job) -> str:
     try:
         return job.stdin.decode() if isinstance(job.stdin, bytes) else job.stdin or ""
-    except UnicodeDecodeError:
-        raise UsageError("This provider takes only text as stdin. Encode the bytes, as base64 say.") from None
+    except UnicodeDecodeError as error:
+        raise UsageError("This provider takes only text as stdin. Encode the bytes, as base64 say.") from error
 
 
 def arguments(job: Job) -> list[str]:
     try:
         return shlex.split(job.args)
     except ValueError as error:
-        raise UsageError(f"--args cannot be split into words: {error}.") from None
+        raise UsageError(f"--args cannot be split into words: {error}.") from error
 
 
 def exit_error(code: int | None, seconds: float | None, timeout_code: int | None = None) -> RemoteError | None:

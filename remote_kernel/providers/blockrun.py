@@ -1,6 +1,5 @@
 """BlockRun: a sandbox bought for a fixed lifetime, then commands of 32 strings of 2,000 characters."""
 
-import base64
 import json
 import math
 import re
@@ -9,13 +8,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from ..errors import ProviderError, RemoteError, UsageError
-from ..jobs import Completed, Job
+from ..model.jobs import Completed, Job
 from ..payment.call import Call, Response
-from ..runner import envelope
-from .base import Provider, arguments, as_json, exit_error, stdin_text
+from ..wire import envelope
+from .base import Capabilities, Leasing, Limits, arguments, as_json, exit_error, stdin_text
 
 STRING, STRINGS = 2000, 29  # what is left after `python`, `-c` and a program
-FLAT_SECONDS, MAX_LIFETIME = 300, 86_400
 EXEC_SECONDS = 60  # always asked for: the price is flat, and the wait for a container's start comes out of it
 _FEE = 1_000
 # The flat price up to 300 s, and the hourly rate beyond it
@@ -32,7 +30,7 @@ _TIMED_OUT = "sandbox-kernel: time is up"
 # `exec` has no stdin, environment or working directory, so a few lines supply them, and the job's own time limit.
 _STARTER = f"""import json,os,subprocess,sys,tempfile
 head,_,text=''.join(sys.argv[1:]).partition('\\n');command,length,env,folder,seconds=json.loads(head)
-if folder:folder=('/workspace' if os.access('/workspace',os.W_OK) else '/tmp')+'/sandbox-'+folder
+if folder:folder={envelope.WORK_FOLDER}+folder
 with tempfile.TemporaryDirectory() as here:
  open(here+'/main','w',encoding='utf-8').write(text[:length]);os.makedirs(folder or here,exist_ok=True)
  command[:1]=[sys.executable if command[0]=='python' else command[0],here+'/main']
@@ -68,46 +66,48 @@ class _Reply:
     exit_code: int | None = None  # the catalogue card's word for it
 
 
-class BlockRun(Provider):
+def _step(text: str) -> int:
+    """JavaScript counts an emoji as two characters."""
+    return STRING if text.isascii() or max(text) <= "\uffff" else STRING // 2
+
+
+class BlockRun(Leasing):
     name = "blockrun"
+    origin = "https://blockrun.ai"
     price = 2_000
-    python, packages, network = "3.11", "any, with pip", True
-    languages = dict.fromkeys(("python", "bash", "sh"))
-    default_seconds, max_seconds = 53, 53  # of one `exec`; a resident interpreter outlasts it
-    memory = 1_024_000_000
-    request_bytes = 44_000
-    chunk_bytes = STRING * STRINGS * 4 // 5  # under base85
-    reply_bytes = 5_000_000  # no limit is published, and more could not be sent back within the default caps
-    stdout_bytes = 5_100_000
-    longest_lifetime = MAX_LIFETIME  # its own documents disagree
+    capabilities = Capabilities(dict.fromkeys(("python", "bash", "sh")), python="3.11", packages=(), network=True)
+    assumed = Limits(
+        default_seconds=53,  # of one `exec`; a resident interpreter outlasts it
+        max_seconds=53,
+        request_bytes=44_000,
+        reply_bytes=5_000_000,  # no limit is published, and more could not be sent back within the default caps
+        stdout_bytes=5_100_000,
+        memory=1_024_000_000,
+        chunk_bytes=STRING * STRINGS * 4 // 5,  # under base85
+        longest_lifetime=86_400,  # its own documents disagree
+    )
+    gpus = tuple(filter(None, RATES))
+    gpu_memory = 32_000_000_000
+    cheapest_lifetime = 300
 
-    def runner_job(self, cargo: bytes, seconds: float, seeded: bool) -> Job:
-        program = envelope.one_shot_program("__import__('base64').b85decode(sys.stdin.read())")
-        return Job(program, stdin=base64.b85encode(cargo), env={"PYTHONHASHSEED": "0"}, timeout=seconds)
-
-    def request(self, jobs: list[Job], sandbox_id: str = "", folder_token: str = "") -> Call:
+    def request_in(self, sandbox_id: str, jobs: list[Job], token: str) -> Call:
         (job,) = jobs
         self._refuse(job, compiler_options="execbox")
-        seconds = job.timeout or self.default_seconds
-        head = json.dumps([[job.lang, *arguments(job)], len(job.source), job.env, folder_token, seconds])
+        seconds = job.timeout or self.limits.default_seconds
+        head = json.dumps([[job.lang, *arguments(job)], len(job.source), job.env, token, seconds])
         text = f"{head}\n{job.source}{stdin_text(job)}"
         if "\0" in text:
             raise UsageError("blockrun cannot take a NUL character in a source or its stdin. Use sandboxd.")
-        step = STRING if max(text) <= "\uffff" else STRING // 2  # JavaScript counts an emoji as two
-        self._check_size("The source with its stdin", len(text), step * STRINGS)
-        return self.execute(sandbox_id, _STARTER, text, seconds, step)
+        self._check_size("The source with its stdin", len(text), _step(text) * STRINGS)
+        return self.execute(sandbox_id, _STARTER, text, seconds)
 
-    def execute(self, sandbox_id: str, program: str, text: str, seconds: float, step: int = STRING) -> Call:
+    def execute(self, sandbox_id: str, program: str, text: str, seconds: float, deadline: int | None = None) -> Call:
+        step = _step(text)
         command = ["python", "-c", program, *(text[at : at + step] for at in range(0, len(text), step))]
-        body = {"sandbox_id": sandbox_id, "command": command, "timeout": EXEC_SECONDS}
+        body = {"sandbox_id": sandbox_id, "command": command, "timeout": deadline or EXEC_SECONDS}
         return Call(self.name, _PATH + "exec", as_json(body), self.price, seconds, patience=EXEC_SECONDS + 30)
 
-    def sample_call(self) -> Call:
-        """To ask the price of an `exec` with."""
-        return self.execute("sb-quote", "pass", "", 1)
-
     def was_late(self, done: Completed) -> bool:
-        """Whether the provider's own deadline passed, so that the command may not even have started."""
         return done.exit_code in (-1, 137)
 
     def read(self, response: Response, jobs: list[Job]) -> list[Completed]:
@@ -116,23 +116,21 @@ class BlockRun(Provider):
         error = exit_error(code, EXEC_SECONDS, timeout_code=-1)
         if jobs and code == 1 and reply.stderr and reply.stderr.endswith(f"{_TIMED_OUT}\n"):
             code, reply.stderr = -1, reply.stderr.removesuffix(f"{_TIMED_OUT}\n")
-            error = exit_error(code, jobs[0].timeout or self.default_seconds, timeout_code=-1)
+            error = exit_error(code, jobs[0].timeout or self.limits.default_seconds, timeout_code=-1)
         if code == 127 and re.search("python.*(not found|No such file)", reply.stderr or ""):
             error = RemoteError("NoPythonError", "There is no Python in blockrun's sandbox. Use another provider.")
         return [Completed(reply.stdout or "", reply.stderr or "", code, error)]
 
     def create(self, lifetime: int, gpu: str = "") -> Call:
         flat, hourly = RATES[gpu]
-        price = flat if lifetime <= FLAT_SECONDS else math.ceil(hourly * lifetime / 3600) + _FEE
+        price = flat if lifetime <= self.cheapest_lifetime else math.ceil(hourly * lifetime / 3600) + _FEE
         # The most that is allowed costs no more than the least.
         machine = {"gpu": gpu, "cpu": 8, "memory": 32_768} if gpu else {"cpu": 1, "memory": 1024}
         body = as_json({"timeout": lifetime, **machine})
-        return Call(
-            self.name, _PATH + "create", body, price, seconds=15, terms=body.decode(), patience=150
-        )  # its gateway waits 120 s
+        patience = 150  # its gateway waits 120 s
+        return Call(self.name, _PATH + "create", body, price, seconds=15, terms=body.decode(), patience=patience)
 
     def read_created(self, response: Response) -> tuple[str, float | None]:
-        """The sandbox's id, and when its lifetime began if the reply says."""
         created = self._parse(response, _Created)
         if not re.fullmatch("[!-~]{1,200}", created.sandbox_id):
             raise self.unexpected("a strange sandbox_id", response.body)
@@ -150,10 +148,9 @@ class BlockRun(Provider):
         return Call(self.name, _PATH + "terminate", as_json({"sandbox_id": sandbox_id}), self.price, 15)
 
     def read_status(self, response: Response) -> bool | None:
-        """Whether the sandbox is running, or None for a word that no source has."""
         return {"running": True, "terminated": False}.get(self._parse(response, _Status).status.lower())
 
     def says_gone(self, error: ProviderError) -> bool:
-        """Whether a refusal proves that the sandbox has ended. Its status and its title, "Bad Request", do not."""
+        """Its status and its title, "Bad Request", prove nothing."""
         is_passed_on = 400 <= error.status < 500 and error.body.lstrip().startswith("{")
         return is_passed_on and bool(_GONE.search(error.body))

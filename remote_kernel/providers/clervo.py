@@ -5,14 +5,15 @@ import secrets
 from dataclasses import dataclass
 
 from ..errors import UsageError
-from ..jobs import Completed, Job, RunnerJob
+from ..model.jobs import Completed, Job, RunnerJob
 from ..payment.call import Call, Response, retry_after
-from ..runner import envelope
-from .base import Provider, arguments, as_json, exit_error
+from ..wire import envelope
+from .base import Capabilities, Limits, Provider, arguments, as_json, exit_error
 
 RECEIVER = "0xBd11d82d8Dbd01Ba3eed279d3bACf74659fFca28"
 INPUT_BYTES = 1_048_576
 SHORT_SECONDS, STANDARD_PRICE = 10, 60_000
+_PROGRAMS = {"python": ("python3", "main.py"), "javascript": ("node", "main.js"), "sh": ("sh", "main.sh")}
 _LIMITS = ("cpuMillis", "wallTimeMs", "memoryBytes", "processes", "diskBytes", "outputBytes", "artifactBytes")
 _SHORT = dict(zip(_LIMITS, (5_000, 10_000, 256 << 20, 16, 64 << 20, 1 << 16, 1 << 20), strict=True))
 _STANDARD = dict(zip(_LIMITS, (30_000, 60_000, 512 << 20, 64, 1 << 30, 1 << 20, 1 << 20), strict=True))
@@ -59,28 +60,34 @@ def _resend_after(response: Response, elapsed: float) -> float | None:
 
 class Clervo(Provider):
     name = "clervo"
+    origin = "https://api.clervo.dev"
     price = 10_000
-    python, packages, network = "3.12", "none", False
-    closed = True
-    languages = {"python": ("python3", "main.py"), "javascript": ("node", "main.js"), "sh": ("sh", "main.sh")}
-    default_seconds, max_seconds, grace, margin = 6.5, 48.0, 1.2, 0.8  # its payment window is 60 s
-    cpu_share = 0.48
-    memory = 200_000_000
-    request_bytes = 1_045_000
-    reply_bytes, stdout_bytes = 1 << 20, 45_000
-    spill_files, spill_bytes = ("r0",), 1 << 20
-    calls_in_flight = 1  # it turns away a second run
+    capabilities = Capabilities(_PROGRAMS, python="3.12", packages=(), network=False, closed=True)
+    assumed = Limits(
+        default_seconds=6.5,
+        max_seconds=48,  # its payment window is 60 s
+        grace=1.2,
+        margin=0.8,
+        cpu_share=0.48,
+        memory=200_000_000,
+        request_bytes=1_045_000,
+        reply_bytes=1 << 20,
+        stdout_bytes=45_000,
+        spill_files=("r0",),
+        spill_bytes=1 << 20,
+        calls_in_flight=1,  # it turns away a second run
+    )
 
     def shared_seconds(self, allowance: float) -> float:
-        return max(allowance, SHORT_SECONDS - self.grace - self.margin)
+        return max(allowance, SHORT_SECONDS - self.limits.grace - self.limits.margin)
 
     def runner_job(self, cargo: bytes, seconds: float, seeded: bool) -> Job:
         return RunnerJob(envelope.one_shot_program("sys.stdin.buffer.read()", seeded), stdin=cargo, timeout=seconds)
 
-    def request(self, jobs: list[Job], sandbox_id: str = "") -> Call:
+    def request(self, jobs: list[Job]) -> Call:
         (job,) = jobs
         self._refuse(job, compiler_options="execbox")
-        program, script = self.languages[job.lang]
+        program, script = _PROGRAMS[job.lang]
         settings = [f"{key}={value}" for key, value in job.env.items()]
         command = [*(["env", *settings] if settings else []), program, script, *arguments(job)]
         if len(command) > 32 or not all(0 < len(word) <= 4096 and word.isprintable() for word in command):
@@ -95,7 +102,7 @@ class Clervo(Provider):
             "files": [{"path": script, "contentBase64": base64.b64encode(source).decode()}],
             "limits": (_SHORT if is_short else _STANDARD) | {"wallTimeMs": max(100, round(seconds * 1000))},
             **({"stdinBase64": base64.b64encode(stdin).decode()} if stdin else {}),
-            **({"artifactPaths": [{"path": self.spill_files[0]}]} if isinstance(job, RunnerJob) else {}),
+            **({"artifactPaths": [{"path": self.limits.spill_files[0]}]} if isinstance(job, RunnerJob) else {}),
         }
         return Call(
             self.name,
@@ -106,15 +113,18 @@ class Clervo(Provider):
             terms=None,
             headers={"Idempotency-Key": f"sk-{secrets.token_hex(16)}"},
             resend_after=_resend_after,
+            may_mean_unfunded=lambda response: response.status == 503 and b"internal_error" in response.body,
             official_payee=RECEIVER,
         )
 
     def read(self, response: Response, jobs: list[Job]) -> list[Completed]:
         output = self._parse(response, _Reply).result.output
-        spilled = "".join(file.contentBase64 for file in output.artifacts or () if file.filename in self.spill_files)
+        spilled = "".join(
+            file.contentBase64 for file in output.artifacts or () if file.filename in self.limits.spill_files
+        )
         try:
             stdout, stderr, reply = map(base64.b64decode, (output.stdoutBase64, output.stderrBase64, spilled))
-        except ValueError:
-            raise self.unexpected("a stream is not base64", response.body) from None
+        except ValueError as error:
+            raise self.unexpected("a stream is not base64", response.body) from error
         out, err = (stream.decode(errors="replace") for stream in (stdout, stderr))
         return [Completed(out, err, output.exitCode, exit_error(output.exitCode, None), spilled=reply)]

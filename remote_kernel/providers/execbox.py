@@ -6,14 +6,30 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..errors import RemoteError, UsageError
-from ..jobs import Completed, Job, RunnerJob
+from ..errors import ProviderError, RemoteError, UsageError
+from ..model.jobs import Completed, Job, RunnerJob
 from ..payment.call import Call, Response
-from ..runner import envelope
-from .base import Provider, as_json, stdin_text
+from ..wire import envelope
+from .base import Capabilities, Limits, Provider, as_json, stdin_text
 
 SOURCE_CHARACTERS = 100_000
 STDIN_CHARACTERS = 1_000_000  # not published
+# The first choice among those that `/languages` lists, and the answer if it lists none.
+_STOCK_IDS = {
+    "python": 71,
+    "javascript": 63,
+    "typescript": 74,
+    "bash": 46,
+    "sh": 46,
+    "c": 50,
+    "c++": 54,
+    "go": 60,
+    "java": 62,
+    "ruby": 72,
+    "rust": 73,
+    "r": 80,
+    "sql": 82,
+}
 _SIGNALS = {
     4: "an illegal instruction",
     6: "an abort",
@@ -47,34 +63,24 @@ class _Submission:
 
 class Execbox(Provider):
     name = "execbox"
+    origin = "https://execbox.xyz"
     price = 1_500
-    python, packages, network = "3.8", "none", False
-    # Stock ids: the first choice among those that `/languages` lists, and the answer if it lists none.
-    languages = {
-        "python": 71,
-        "javascript": 63,
-        "typescript": 74,
-        "bash": 46,
-        "sh": 46,
-        "c": 50,
-        "c++": 54,
-        "go": 60,
-        "java": 62,
-        "ruby": 72,
-        "rust": 73,
-        "r": 80,
-        "sql": 82,
-    }
-    default_seconds, max_seconds, grace, margin = 6.5, 8.0, 1.2, 0.8
-    cpu_share = 0.5
-    memory = 128_000_000
-    request_bytes = 800_000
-    reply_bytes = 780_000  # a stream holds 1 MiB, and base64 adds a third
-    jobs_per_call = 20
-    calls_in_flight = 4  # 80 of the 100 places in Judge0's queue
+    capabilities = Capabilities(_STOCK_IDS, python="3.8", packages=(), network=False, lists_languages=True)
+    assumed = Limits(
+        default_seconds=6.5,
+        max_seconds=8,
+        grace=1.2,
+        margin=0.8,
+        cpu_share=0.5,
+        memory=128_000_000,
+        request_bytes=800_000,
+        reply_bytes=780_000,  # a stream holds 1 MiB, and base64 adds a third
+        jobs_per_call=20,
+        calls_in_flight=4,  # 80 of the 100 places in Judge0's queue
+    )
 
     def find_language(self, language: str, fetch: Callable[[str], Response]) -> str | None:
-        stock = self.languages.get(language)
+        stock = _STOCK_IDS.get(language)
         if language == "python":
             return str(stock)
         try:
@@ -88,11 +94,12 @@ class Execbox(Provider):
         return str(stock if stock in matches else max(matches)) if matches else None
 
     def runner_job(self, cargo: bytes, seconds: float, seeded: bool) -> Job:
-        text, split = (base64.b64encode(cargo).decode(), SOURCE_CHARACTERS - 1000)  # the source's limit is known
+        text = base64.b64encode(cargo).decode()
+        split = SOURCE_CHARACTERS - 1000  # the source's limit is known, and that of stdin is not
         program = envelope.one_shot_program(f"binascii.a2b_base64({text[:split]!r}+sys.stdin.read())", seeded)
-        return RunnerJob(program, str(self.languages["python"]), text[split:], timeout=seconds)
+        return RunnerJob(program, str(_STOCK_IDS["python"]), text[split:], timeout=seconds)
 
-    def request(self, jobs: list[Job], sandbox_id: str = "") -> Call:
+    def request(self, jobs: list[Job]) -> Call:
         submissions = []
         for job in jobs:
             self._refuse(job, env="sandboxd, or Python without --raw")
@@ -117,13 +124,16 @@ class Execbox(Provider):
             raise self.unexpected(f"{len(items)} results for {len(jobs)} programs", response.body)
         return [_completed(item or _Submission()) for item in items]
 
+    def blames_one_job(self, error: ProviderError) -> RemoteError | None:
+        return _NOT_TEXT if error.status in (400, 422) and _is_encoding_failure(error.body) else None
 
-def is_encoding_failure(text: str) -> bool:
+
+def _is_encoding_failure(text: str) -> bool:
     """Judge0 fails a submission, or its whole batch, whose output is not UTF-8. An error page is not that."""
     return "<" not in text and bool(re.search("utf-?8|base64_encoded", text, re.IGNORECASE))
 
 
-NOT_TEXT = RemoteError("OutputError", "The program printed bytes that are not UTF-8, which execbox cannot return.")
+_NOT_TEXT = RemoteError("OutputError", "The program printed bytes that are not UTF-8, which execbox cannot return.")
 
 
 def _completed(item: _Submission) -> Completed:
@@ -142,8 +152,8 @@ def _completed(item: _Submission) -> Completed:
         done.error = RemoteError("KilledError", f"The program was ended by {_SIGNALS[signal]}.")
     elif status == 11:
         done.error = RemoteError("ExitError", f"The program exited with code {item.exit_code}.")
-    elif not status and is_encoding_failure(str(item.error)):
-        done.error = NOT_TEXT
+    elif not status and _is_encoding_failure(str(item.error)):
+        done.error = _NOT_TEXT
     elif status not in (3, 4):  # "Accepted" only means exit code 0: no expected output was given
         words = {1: "left it in its queue", 2: "answered before it had finished", 14: "could not start it"}
         reason = words.get(status, f"failed on its side ({item.error or item.message or 'no reason given'})")

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import RemoteError
-from ..jobs import Completed, Job, RunnerJob
+from ..model.jobs import Completed, Job, RunnerJob
+from ..outputs.text import without_colour
 from ..payment.call import Call, Response
-from ..runner import envelope
-from .base import Provider, as_json
+from ..wire import envelope
+from .base import Capabilities, Limits, Provider, as_json
 
 SOURCE_BYTES = 4_100_000  # not published
 _MIME = {
@@ -52,21 +53,25 @@ class _Reply:
 
 class PayWeave(Provider):
     name = "payweave"
+    origin = "https://sandbox.payweave.services"
     price = 10_000
-    python, packages, network = "3.11", "numpy, pandas, matplotlib", None
-    languages = dict.fromkeys(("python", "javascript", "typescript"))
-    default_seconds, max_seconds = 40, 53
-    request_bytes = reply_bytes = 3_000_000
+    capabilities = Capabilities(
+        dict.fromkeys(("python", "javascript", "typescript")),
+        python="3.11",
+        packages=("numpy", "pandas", "matplotlib"),
+        network=None,
+    )
+    assumed = Limits(default_seconds=40, max_seconds=53, request_bytes=3_000_000, reply_bytes=3_000_000)
 
     def runner_job(self, cargo: bytes, seconds: float, seeded: bool) -> Job:
         program = envelope.one_shot_program(envelope.BASE64_ON_STDIN)
         return RunnerJob(_STARTER.format(program=program, cargo=base64.b64encode(cargo)), timeout=seconds)
 
-    def request(self, jobs: list[Job], sandbox_id: str = "") -> Call:
+    def request(self, jobs: list[Job]) -> Call:
         (job,) = jobs
         self._refuse(job, stdin="execbox or sandboxd", args="execbox or sandboxd", compiler_options="execbox")
         self._check_size("The source", len(job.source.encode()), SOURCE_BYTES)
-        seconds = max(1, job.timeout or self.default_seconds)
+        seconds = max(1, job.timeout or self.limits.default_seconds)
         body = {"code": job.source, "language": job.lang, "timeout_ms": int(seconds * 1000)}
         return Call(self.name, "/run", as_json(body | ({"env": job.env} if job.env else {})), self.price, seconds)
 
@@ -96,8 +101,6 @@ class PayWeave(Provider):
 
 def _syntax_error(stdout: str, source: str) -> RemoteError | None:
     """The executor reports a syntax error as a success, with the message in stdout."""
-    from ..outputs.text import without_colour
-
     name, _, message = without_colour(stdout).strip().rpartition("\n")[2].partition(": ")
     if name in ("SyntaxError", "IndentationError", "TabError"):
         try:

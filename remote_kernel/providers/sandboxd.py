@@ -6,12 +6,13 @@ import shlex
 from dataclasses import dataclass
 
 from ..errors import RemoteError
-from ..jobs import Completed, Job, RunnerJob
+from ..model.jobs import Completed, Job, RunnerJob
 from ..payment.call import Call, Response
-from ..runner import envelope
-from .base import Provider, arguments, as_json, exit_error, stdin_text
+from ..wire import envelope
+from .base import Capabilities, Limits, Provider, arguments, as_json, exit_error, stdin_text
 
 FILE_BYTES, ALL_FILES_BYTES = 1_000_000, 4_000_000
+_SCRIPTS = {"python": "main.py", "bash": "main.sh", "sh": "main.sh"}
 _NO_PYTHON = "no Python in the sandbox"
 
 
@@ -27,24 +28,28 @@ class _Reply:
 
 class Sandboxd(Provider):
     name = "sandboxd"
+    origin = "https://sandboxd-code-run.saastemly.com"
     price = 2_000
-    python, packages, network = "unknown", "unknown", None
-    languages = {"python": "main.py", "bash": "main.sh", "sh": "main.sh"}
-    default_seconds, max_seconds = 90, 113
-    memory = 1_000_000_000  # not published
-    request_bytes = 2_990_000
-    reply_bytes = 20_000_000
-    stdout_bytes = 45_000  # no limit on stdout is published
-    spill_files, spill_bytes = tuple(f"r{index}" for index in range(20)), FILE_BYTES
+    capabilities = Capabilities(_SCRIPTS, python=None, packages=None, network=None)
+    assumed = Limits(
+        default_seconds=90,
+        max_seconds=113,
+        request_bytes=2_990_000,
+        reply_bytes=20_000_000,
+        memory=1_000_000_000,  # not published
+        stdout_bytes=45_000,  # nor is this
+        spill_files=tuple(f"r{index}" for index in range(20)),
+        spill_bytes=FILE_BYTES,
+    )
 
     def runner_job(self, cargo: bytes, seconds: float, seeded: bool) -> Job:
         program = envelope.one_shot_program(envelope.BASE64_ON_STDIN)
         return RunnerJob(program, stdin=base64.b64encode(cargo), env={"PYTHONHASHSEED": "0"}, timeout=seconds)
 
-    def request(self, jobs: list[Job], sandbox_id: str = "") -> Call:
+    def request(self, jobs: list[Job]) -> Call:
         (job,) = jobs
         self._refuse(job, compiler_options="execbox")
-        script, stdin = self.languages[job.lang], stdin_text(job)
+        script, stdin = _SCRIPTS[job.lang], stdin_text(job)
         self._check_size("The source", len(job.source.encode()), FILE_BYTES)
         self._check_size("The source with its stdin", len((job.source + stdin).encode()), ALL_FILES_BYTES)
         step = FILE_BYTES if stdin.isascii() else FILE_BYTES // 4
@@ -58,10 +63,12 @@ class Sandboxd(Provider):
         if job.lang == "python":
             missing = f"echo {_NO_PYTHON};exit 127"
             command = f"P=python3;type $P >/dev/null||P=python;type $P >/dev/null||{{ {missing}; }};{command}"
-        seconds = math.ceil(job.timeout or self.default_seconds)
+        seconds = math.ceil(job.timeout or self.limits.default_seconds)
         body = {"command": command, "files": {script: job.source, **parts}, "timeout": seconds}
-        body |= {"env": job.env} if job.env else {}
-        body |= {"outputs": self.spill_files} if isinstance(job, RunnerJob) else {}
+        if job.env:
+            body["env"] = job.env
+        if isinstance(job, RunnerJob):
+            body["outputs"] = self.limits.spill_files
         return Call(self.name, "/v1/execute-command", as_json(body), self.price, seconds)
 
     def read(self, response: Response, jobs: list[Job]) -> list[Completed]:
@@ -70,13 +77,13 @@ class Sandboxd(Provider):
         if code is None:
             raise self.unexpected("it has no exitCode", response.body)
         stdout = reply.result if reply.stdout is None else reply.stdout
-        error = exit_error(code, jobs[0].timeout or self.default_seconds, timeout_code=124)
+        error = exit_error(code, jobs[0].timeout or self.limits.default_seconds, timeout_code=124)
         if code == 127 and (isinstance(jobs[0], RunnerJob) or _NO_PYTHON in (stdout or "")):
             error = RemoteError(
                 "NoPythonError", "There is no Python in sandboxd's sandbox. Use --lang sh, or `%sandbox use blockrun`."
             )
         try:
-            files = [base64.b64decode((reply.outputFiles or {}).get(name, "")) for name in self.spill_files]
-        except ValueError:
-            raise self.unexpected("a file is not base64", response.body) from None
+            files = [base64.b64decode((reply.outputFiles or {}).get(name, "")) for name in self.limits.spill_files]
+        except ValueError as problem:
+            raise self.unexpected("a file is not base64", response.body) from problem
         return [Completed(stdout or "", reply.stderr or "", code, error, spilled=b"".join(files))]

@@ -10,17 +10,22 @@ FILENAME = "<sandbox>"
 Spec: Any = type(sys.__spec__)  # `importlib.machinery.ModuleSpec`, without importing `importlib`
 
 
+def _file(name: str) -> str:
+    path = "/".join(name.split(".")[1:])
+    return path if path in sources else f"{path}/__init__"
+
+
 class Loader:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        package, _, module = name.partition(".")
-        return Spec(name, self) if package == __name__ and module in sources else None
+        if name.startswith(f"{__name__}.") and _file(name) in sources:
+            return Spec(name, self, is_package=_file(name).endswith("/__init__"))
+        return None
 
     def create_module(self, spec: Any) -> None:
         return None
 
     def exec_module(self, module: Any) -> None:
-        source = sources[module.__name__.partition(".")[2]]
-        exec(compile(source, FILENAME, "exec"), vars(module))
+        exec(compile(sources[_file(module.__name__)], FILENAME, "exec"), vars(module))
 
 
 sys.meta_path.insert(0, Loader())

@@ -5,7 +5,8 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ..syntax import parse
+from ..model.cells import parse
+from ..wire.names import IMPORT, library_name
 from .snapshot import Snapshot
 
 # Ways of reaching a variable without naming it
@@ -13,18 +14,6 @@ _DYNAMIC = frozenset(
     "globals locals eval exec __main__ modules _getframe f_globals f_back currentframe __globals__ user_ns "
     "query who who_ls doctest unittest get_type_hints __import__ import_module".split()
 )
-# Modules that return only plain data, write no file unless told to, and use no other library's settings
-_PLAIN_MODULES = frozenset(
-    "builtins math cmath itertools operator string time datetime json heapq bisect textwrap copy numpy".split()
-)
-_SYNTAX = {
-    ast.Set: "set",
-    ast.SetComp: "set",
-    ast.GeneratorExp: "yield",
-    ast.Yield: "yield",
-    ast.YieldFrom: "yield",
-    ast.Try: "try",
-}
 _WORD = re.compile(r"[^\W\d]\w*")
 
 
@@ -47,15 +36,16 @@ def mentions(source: str) -> Mentions:
     bound: set[str] = set()
     imports: set[str] = set()
     strings: list[str] = []
+    has_magics = "get_ipython" in source
     for statement in tree.body:
         used: set[str] = set()
         for node in ast.walk(statement):
-            if type(node) in _SYNTAX:
-                words.add(_SYNTAX[type(node)])
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+                used.add(node.id)
             elif isinstance(node, ast.Name):
-                (words if isinstance(node.ctx, ast.Store | ast.Del) else used).add(node.id)
-            elif isinstance(node, ast.ExceptHandler):  # its name is deleted when the block ends
-                words.add(node.name or "try")
+                words.add(node.id)
+            elif isinstance(node, ast.ExceptHandler) and node.name:  # it is deleted when the block ends
+                words.add(node.name)
             elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
                 used.add(node.target.id)
             elif isinstance(node, ast.Attribute):
@@ -63,9 +53,8 @@ def mentions(source: str) -> Mentions:
             elif isinstance(node, ast.Constant) and isinstance(node.value, str):
                 used.update(_WORD.findall(node.value))
                 strings.append(node.value)
-                imports.update(
-                    re.findall(r"(?m)^(?:import|from) +(\w+)", node.value) if "get_ipython" in source else ()
-                )
+                if has_magics:  # whose bodies are strings
+                    imports.update(re.findall(r"(?m)^(?:import|from) +(\w+)", node.value))
             elif isinstance(node, ast.Import | ast.ImportFrom):
                 modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else [node.module or ""]
                 words.update(alias.asname or "import" for alias in node.names)
@@ -74,7 +63,7 @@ def mentions(source: str) -> Mentions:
             elif isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("dir", "vars") and not node.args:
                 used.add("globals")
             elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-                words.update([node.name, "class"] if isinstance(node, ast.ClassDef) else [node.name])
+                words.add(node.name)
         words |= used
         reads |= used - bound
         bound |= _always_assigned(statement)
@@ -100,19 +89,15 @@ class Reach:
         self.variables: list[str] = []
         self.groups: set[str] = set()
         self._followed: set[str] = set()
-        for name, place in snapshot.libraries.items():
-            self.follow(snapshot.groups[place[0]].reads if place[0] in snapshot.groups else set())
-            self.modules.update(["sympy"] if name == "<sympy>" else [])  # it shows even plain lists its own way
+        for name in snapshot.libraries:
+            if group := snapshot.group(name):
+                self.follow(group.reads)
+        if library_name("sympy") in snapshot.libraries:  # it shows even plain lists its own way
+            self.modules.add("sympy")
 
     @property
     def is_dynamic(self) -> bool:
         return not _DYNAMIC.isdisjoint(self.words)
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether all the code that can run is in view: no function of an earlier cell, no unknown library."""
-        foreign = {module for module in self.modules - _PLAIN_MODULES if not module.startswith("_sandbox.")}
-        return not (foreign or self.is_dynamic or self.words & {"def", "get_ipython", "help"})
 
     def add(self, source: str, also: set[str], given: set[str]) -> None:
         found = mentions(source)
@@ -134,7 +119,7 @@ class Reach:
             place = self.snapshot.variables.get(word)
             if place:
                 self.variables.append(word)
-                if place[0] == "import":
+                if place[0] == IMPORT:
                     self.modules.add(re.split("[. ]", str(place[1]))[0])
                     self.words.update(_WORD.findall(str(place[1])))
                 elif place[0] not in self.groups:

@@ -5,11 +5,12 @@ from collections.abc import Set
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import PurePosixPath
-from typing import Any
 
-from ..units import listing, size
+from ..model.units import listing, size
+from ..wire.messages import Place
+from ..wire.names import bare, is_file, is_library
 from .reach import Reach
-from .snapshot import Snapshot, is_file
+from .snapshot import Loss, Snapshot
 
 SPARE_BYTES = 12_000  # of unreached variables, and as much again of files
 RECENT_NAMES = 100
@@ -23,25 +24,11 @@ _LISTS_FILES = {"glob", "iglob", "rglob", "listdir", "scandir", "iterdir", "walk
 
 @dataclass
 class Shipment:
-    names: dict[str, Any] = field(default_factory=dict)
-    lost: dict[str, str] = field(default_factory=dict)
+    names: dict[str, Place] = field(default_factory=dict)
+    lost: dict[str, Loss] = field(default_factory=dict)
     blobs: dict[str, bytes] = field(default_factory=dict)
     held_files: list[str] = field(default_factory=list)  # though the cells might use them
     bytes: int = 0
-
-    def markers(self, snapshot: Snapshot) -> set[str]:
-        """The runner's modules that loading and saving this again takes."""
-        groups = [snapshot.groups[identity] for identity in self.blobs]
-        markers = {
-            name.removeprefix("_sandbox.") for group in groups for name in group.modules if name[:9] == "_sandbox."
-        }
-        wanted = {
-            "files": any(map(is_file, (*self.names, *self.lost))),
-            "arrays": any(name.startswith("<numpy") for name in self.names),
-            "salvage": any(len(set(map(snapshot.place, group.names))) > 1 for group in groups),
-            "settings": any(name[0] == "<" and name[1] != "_" and "numpy" not in name for name in self.names),
-        }
-        return markers | {module for module, is_wanted in wanted.items() if is_wanted}
 
 
 def _is_named(name: str, reach: Reach) -> bool:
@@ -49,12 +36,6 @@ def _is_named(name: str, reach: Reach) -> bool:
     parts = [set(re.findall(r"[^\W\d]\w*", part)) for part in (path.stem, *path.parent.parts)]
     literal = any(path.name in text for text in reach.strings)
     return literal or any(words and words <= reach.words for words in parts)
-
-
-def _may_use(library: str, reach: Reach) -> bool:
-    if reach.is_plain and library == "<numpy.random>":
-        return "random" in reach.words
-    return not (reach.is_plain and library in ("<random>", "<pandas>", "<matplotlib>", "<decimal>", "<logging>"))
 
 
 def ship(
@@ -78,35 +59,28 @@ def ship(
         return True
 
     recent = list(islice(reversed(snapshot.variables), RECENT_NAMES))
-    spare = 0 if reach.is_plain else SPARE_BYTES  # a plain cell reaches nothing that it does not name
-    recent = [] if reach.is_plain else recent
     everything = every_name or reach.is_dynamic
-    libraries = [name for name in snapshot.libraries if every_name or _may_use(name, reach)]
-    names = {*(snapshot.variables if everything else recent), *reach.variables, *libraries, *snapshot.files}
+    names = {*(snapshot.variables if everything else recent), *reach.variables, *snapshot.libraries, *snapshot.files}
     names.update(name for name in (*reach.words, *snapshot.results) if name in snapshot.variables)
     uses_files = bool(snapshot.files) and any(map(_USES_FILES.search, reach.words))
     wanted = snapshot.wanted | files
     named = [name for name in snapshot.files if name in wanted or (uses_files and _is_named(name, reach))]
-    for name in sorted([*libraries, *reach.variables, *named]):
+    for name in sorted([*snapshot.libraries, *reach.variables, *named]):
         add(name)
 
-    budget = room if reach.is_dynamic else min(room, shipment.bytes + spare)
+    budget = room if reach.is_dynamic else min(room, shipment.bytes + SPARE_BYTES)
     for name in _smallest_first(snapshot, list(snapshot.variables) if reach.is_dynamic else recent):
         add(name, budget)
-    budget = room if uses_files else min(room, shipment.bytes + spare)
+    budget = room if uses_files else min(room, shipment.bytes + SPARE_BYTES)
     held = [name for name in _smallest_first(snapshot, list(snapshot.files)) if not add(name, budget)]
     if not _LISTS_FILES.isdisjoint(reach.words) or (uses_files and not named):
         shipment.held_files = held
 
-    shipment.names = {name: list(snapshot.table(name)[name]) for name in sorted(names)}
-    lost = (
-        snapshot.lost
-        if everything
-        else [*filter(is_file, islice(reversed(snapshot.lost), 50)), *reach.words, *snapshot.results]
-    )
-    shipment.lost = {
-        name: snapshot.lost[name].message(name) for name in lost if name in snapshot.lost and name[0] != "<"
-    }
+    shipment.names = {name: snapshot.table(name)[name] for name in sorted(names)}
+    lost = list(snapshot.lost)
+    if not everything:
+        lost = [*filter(is_file, lost[-50:]), *reach.words, *snapshot.results]
+    shipment.lost = {name: snapshot.lost[name] for name in lost if name in snapshot.lost and not is_library(name)}
     return shipment
 
 
@@ -119,5 +93,5 @@ def describe(snapshot: Snapshot, shipment: Shipment, inputs: dict[str, bytes]) -
     items = [(len(blob), name) for name, blob in inputs.items()]
     for identity, blob in shipment.blobs.items():
         name = max(snapshot.groups[identity].names, key=lambda name: not name.startswith("_"))
-        items.append((len(blob), name[2:] if is_file(name) else name))
+        items.append((len(blob), bare(name)))
     return listing([f"{name} {size(length)}" for length, name in sorted(items, reverse=True) if length > 1000], 5)

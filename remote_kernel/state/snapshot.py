@@ -1,20 +1,27 @@
-"""One provider's variables, files and library settings. `runner.keeper` describes names and places."""
+"""One provider's variables, files and library settings. Only the methods here change them."""
 
 import hashlib
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
-from ..runner.wire import compress
-from ..units import listing, size
+from ..model.units import listing, size
+from ..wire.frames import compress
+from ..wire.messages import About, Changes, Event, Place, Reason
+from ..wire.names import FOLDER, IMPORT, LINK, bare, file_name, is_file, is_library, is_result
 
-if TYPE_CHECKING:
-    from ..executors.report import About, Changes
-
-Place = tuple[str, int | str]
-WITHOUT_BLOB = ("import", "folder", "link")
+WITHOUT_BLOB = (IMPORT, FOLDER, LINK)
 MAX_BYTES = 512_000_000
+MAX_PACKAGES = 2000
+_REASONS: dict[Reason, str] = {
+    "too large": "it is too large to carry (over {} bytes)",
+    "no room": "it did not fit in the reply beside the cell's other changes",
+    "unsaveable": "it cannot be saved ({})",
+    "unloadable": "it does not load in this sandbox ({})",
+    "unreadable": "it cannot be read ({})",
+    "special": "it is not an ordinary file",
+    "crowded": "the working directory has over {} files",
+    "earlier": "{}",
+}
 
 
 @dataclass
@@ -28,33 +35,32 @@ class Group:
 
 @dataclass
 class Loss:
-    reason: str
+    reason: Reason
+    detail: str
     cell: int
     live: bool  # still there in a resident interpreter, for as long as that lasts
     was_live: bool = False
 
-    def message(self, name: str) -> str:
+    @property
+    def why(self) -> str:
+        return _REASONS[self.reason].format(self.detail[:300])
+
+    def message(self, name: str, leasing: str) -> str:
+        """`leasing` names a provider that would have kept it."""
         way_out = "Create it again."
         if not (self.live or self.was_live):
             way_out = (
-                "Create it again in the cell that uses it, or work on blockrun, where it lasts as long as the sandbox."
+                "Create it again in the cell that uses it, "
+                f"or work on {leasing}, where it lasts as long as the sandbox."
             )
-        return f"{title(name)} was lost after cell {self.cell}: {self.reason}. {way_out}"
-
-
-def is_file(name: str) -> bool:
-    return name.startswith("./")
-
-
-def is_result(name: str) -> bool:
-    return bool(re.fullmatch(r"_{1,3}|_\d+", name))
+        return f"{title(name)} was lost after cell {self.cell}: {self.why}. {way_out}"
 
 
 def title(name: str, inside_sentence: bool = False) -> str:
     the = "the" if inside_sentence else "The"
-    if name.startswith("<"):
-        return f"{the} state of {name[1:-1]}"
-    return f"{the} file `{name[2:]}`" if is_file(name) else f"`{name}`"
+    if is_library(name):
+        return f"{the} state of {bare(name)}"
+    return f"{the} file `{bare(name)}`" if is_file(name) else f"`{name}`"
 
 
 class Snapshot:
@@ -75,7 +81,9 @@ class Snapshot:
         return bool(self.variables or self.files or self.libraries or self.lost)
 
     def table(self, name: str) -> dict[str, Place]:
-        return self.files if is_file(name) else self.libraries if name.startswith("<") else self.variables
+        if is_library(name):
+            return self.libraries
+        return self.files if is_file(name) else self.variables
 
     def place(self, name: str) -> Place | None:
         return self.table(name).get(name)
@@ -107,34 +115,49 @@ class Snapshot:
             if not self.groups[identity].names:
                 self.bytes -= len(self.groups.pop(identity).blob)
 
-    def apply(self, changes: "Changes", cell: int, live: bool) -> dict[str, Loss]:
+    def apply(self, changes: Changes, cell: int, live: bool) -> dict[str, Loss]:
         """Take in what a call changed, and return what it lost. No name keeps an older value."""
-        room, groups = MAX_BYTES - self.bytes, {}
-        for identity, group in changes.groups.items():
-            if 0 < len(group.blob) <= room:
-                room -= len(group.blob)
-                words, modules = frozenset(group.reads.split()), frozenset(group.modules.split())
-                groups[identity] = Group(group.blob, group.size, set(), words, modules)
-        losses = {name: Loss(reason[:300], number, live) for name, (reason, number) in changes.lost.items()}
-        places: dict[str, Place | None] = {**changes.names, **dict.fromkeys(losses)}
-        for name, place in changes.names.items():
+        room = MAX_BYTES - self.bytes
+        groups = {}
+        for identity, saved in changes.get("groups", {}).items():
+            if 0 < len(saved["blob"]) <= room:
+                room -= len(saved["blob"])
+                reads, modules = frozenset(saved["reads"].split()), frozenset(saved["modules"].split())
+                groups[identity] = Group(saved["blob"], saved["size"], set(), reads, modules)
+        losses = {name: Loss(**lost, live=live) for name, lost in changes.get("lost", {}).items()}
+        places: dict[str, Place | None] = {**changes.get("names", {}), **dict.fromkeys(losses)}
+        for name, place in list(places.items()):
             if place and place[0] not in WITHOUT_BLOB and place[0] not in groups and place[0] not in self.groups:
                 places[name] = None
-                losses[name] = Loss("it did not fit in the reply beside the cell's other changes", cell, live)
+                losses[name] = Loss("no room", "", cell, live)
         self._update(places, groups)
         self.lost.update(losses)
-        self.about.update((name, about) for name, about in changes.about.items() if name in places)
-        self.members.update(changes.members)
+        self.about.update((name, about) for name, about in changes.get("about", {}).items() if name in places)
+        self.members.update(changes.get("members", {}))
         while len(self.members) > 200:
             del self.members[next(iter(self.members))]
         return losses
+
+    def take_note(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if event["kind"] == "wanted":
+                self.wanted.add(event["name"])
+            elif event["kind"] == "installed":
+                merged = list((self.packages | event["packages"]).items())[:MAX_PACKAGES]
+                self.packages = {name: requirement for name, requirement in merged if requirement}
+
+    def delivered(self, wanted: frozenset[str]) -> None:
+        self.wanted -= wanted
+
+    def keep_packages_of(self, other: "Snapshot") -> None:
+        self.packages.update(other.packages)
 
     def put_file(self, path: str, content: bytes, mode: int, modified_ns: int, limit: int) -> bool:
         """False if it is over `limit` even when compressed."""
         identity, blob = hashlib.blake2b(content, digest_size=12).hexdigest(), compress([content], limit)
         if len(blob) <= limit:
             self._update(
-                {f"./{path}": (identity, f"{mode} {modified_ns}")}, {identity: Group(blob, len(content), set())}
+                {file_name(path): (identity, f"{mode} {modified_ns}")}, {identity: Group(blob, len(content), set())}
             )
         return len(blob) <= limit
 
@@ -153,7 +176,7 @@ class Snapshot:
         self.lost.update(other.lost)
         self.about.update(other.about)
         self.members.update(other.members)
-        self.packages.update(other.packages)
+        self.keep_packages_of(other)
 
     def live_only(self) -> list[str]:
         return [name for name, loss in self.lost.items() if loss.live and not is_result(name)]
@@ -177,7 +200,7 @@ def loss_notices(losses: dict[str, Loss]) -> list[str]:
     by_reason: dict[str, list[str]] = {}
     for name, loss in losses.items():
         if not loss.live and not is_result(name):
-            by_reason.setdefault(loss.reason, []).append(title(name))
+            by_reason.setdefault(loss.why, []).append(title(name))
     return [
         f"{listing(names)} will not reach later cells{': ' if len(names) == 1 else '. Of each: '}{reason}."
         for reason, names in by_reason.items()

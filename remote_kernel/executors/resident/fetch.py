@@ -5,12 +5,11 @@ import math
 import secrets
 from collections.abc import Iterator
 
-from ...console import bar
+from ...errors import NoTimeError
+from ...model.units import bar, counted, duration, size
 from ...payment.bill import Bill, Item
-from ...payment.purse import Purse
-from ...runner import envelope
-from ...units import counted, duration, size
-from .plan import NoTimeError
+from ...wire import envelope
+from ..turn import Turn
 from .relay import Relay, covered_caps
 
 PART_BYTES = 4_000_000
@@ -19,26 +18,26 @@ _PART = "name,start,length=Q;file=open(name,'rb');file.seek(start);R=zlib.compre
 
 
 class Fetcher:
-    def __init__(self, relay: Relay, token: str, purse: Purse) -> None:
-        self.relay, self.token, self.purse, self.provider = relay, token, purse, relay.provider
+    def __init__(self, relay: Relay, token: str, turn: Turn) -> None:
+        self.relay, self.token, self.turn, self.provider = relay, token, turn, relay.provider
 
     def _ask(self, statements: str, question: object) -> bytes | None:
         marker = secrets.token_hex(6)
         program = envelope.reading_program(self.token, statements, marker)
-        done, _ = self.relay.execute(program, json.dumps(question), 15, self.purse, collects=True)
+        done, _ = self.relay.execute(program, json.dumps(question), 15, self.turn, collects=True)
         return self.relay.unframe(done, marker)
 
     @property
     def _part_bytes(self) -> int:
-        return min(PART_BYTES, self.provider.stdout_bytes * 99 // 100)  # compressing can add a little
+        return min(PART_BYTES, self.provider.limits.stdout_bytes * 99 // 100)  # compressing can add a little
 
     def measure(self, names: list[str]) -> dict[str, int]:
-        self.relay.afford(1, "Measuring those files", self.purse)
+        self.relay.afford(1, "Measuring those files", self.turn)
         answer = self._ask(_SIZES, names) or b""
         try:
             return {name: abs(int(length)) for name, length in zip(names, json.loads(answer), strict=True)}
-        except (ValueError, TypeError, OverflowError, RecursionError):
-            raise self.provider.unexpected("these are not the files' sizes", answer) from None
+        except (ValueError, TypeError, OverflowError, RecursionError) as error:
+            raise self.provider.unexpected("these are not the files' sizes", answer) from error
 
     def bill(self, lengths: list[int]) -> Bill:
         """Raises if the sandbox would end first."""
@@ -49,18 +48,18 @@ class Fetcher:
                 f"Fetching {size(sum(lengths))} takes {counted(calls, 'call')} of about {duration(leases.pace.seconds)}"
                 f", but the sandbox ends in {duration(lease.left)}. Download a smaller file."
             )
-        price = calls * leases.call_price(self.purse)
+        price = calls * leases.call_price(self.turn)
         return Bill("This download", [Item(price, "for its calls")], waived=covered_caps(lease.gpu, calls))
 
     def parts(self, name: str, length: int) -> Iterator[bytes]:
         """Raises ValueError if a part is damaged, or the file has changed size."""
         start = 0
         while start < length:
-            self.purse.console.activity = f"blockrun · fetching {size(length)} · {bar(start, length)}"
+            self.turn.activity = f"{self.provider.name} · fetching {size(length)} · {bar(start, length)}"
             wanted = min(self._part_bytes, length - start)
             packed = self._ask(_PART, [name, start, wanted])
             if packed is None:  # the parts must be smaller, so there are more to pay for
-                self.purse.plan(self.bill([length - start]))
+                self.turn.purse.plan(self.bill([length - start]))
                 continue
             part = envelope.inflate(packed, wanted)[0]
             if len(part) != wanted:

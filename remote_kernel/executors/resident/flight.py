@@ -9,8 +9,10 @@ from collections import deque
 from concurrent.futures import Future
 from enum import Enum, auto
 
-from ..base import Flight, Load
-from ..report import End, Report
+from ...wire.messages import Report
+from ..base import Flight
+from ..packing import Load
+from ..report import ends
 
 
 class State(Enum):
@@ -116,7 +118,7 @@ class Run(Flight):
 
     def verdict(self) -> str:
         """What became of each cell, for a run that is over."""
-        verdicts = [_VERDICTS[event.status] for event in self.events if isinstance(event, End)]
+        verdicts = [_VERDICTS[end["status"]] for end in ends(self.events)]
         if self.state is State.NOT_RUN:
             verdicts.append("did not run")
         elif self.state is State.LOST:

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from concurrent.futures import wait
 from contextlib import suppress
 
-from ... import waiting
-from ...cells import Cell
 from ...errors import (
     CapError,
     Interrupted,
@@ -14,20 +12,25 @@ from ...errors import (
     ProviderDownError,
     ProviderError,
     SandboxError,
+    SandboxGone,
     UnexpectedReplyError,
     UnknownOutcomeError,
     excerpt,
 )
+from ...model.cells import Cell
+from ...model.units import dollars, listing
 from ...payment.bill import Bill, Condition
-from ...payment.purse import Purse
-from ...providers.blockrun import BlockRun
-from ...units import dollars, listing
-from ..base import Executor, Load, may_have_run
-from ..report import End, Event, Failure, Report, Stream
+from ...providers.base import Leasing
+from ...system import waiting
+from ...wire.messages import Event, Report, Verb
+from ..base import Executor, may_have_run
+from ..packing import Load
+from ..report import ends
+from ..turn import Turn
 from .flight import Run, Signal, State
 from .interior import Interior, Runner
 from .lease import Standing
-from .leases import Leases, SandboxGone
+from .leases import Leases
 from .placement import polls_for
 from .relay import LONGEST_WAIT, Relay
 
@@ -42,11 +45,11 @@ _TO_BE_COLLECTED = (
 
 
 class Follower(Executor):
-    provider: BlockRun
+    provider: Leasing
     flight: Run | None
     leases: Leases
 
-    def __init__(self, provider: BlockRun, keeps_state: bool) -> None:
+    def __init__(self, provider: Leasing, keeps_state: bool) -> None:
         super().__init__(provider, keeps_state)
         self.interior = Interior()
         self._sequence = 0
@@ -59,79 +62,78 @@ class Follower(Executor):
     def holds_result(self, cell: Cell) -> bool:
         return super().holds_result(cell) and bool(self.flight and self.flight.is_attended)
 
-    def leave_flight(self, purse: Purse) -> None:
+    def leave_flight(self, turn: Turn) -> None:
         if self.flight:
             self.flight.signal(Signal.LEFT)
 
-    def end_interpreter(self, purse: Purse) -> None:
+    def end_interpreter(self, turn: Turn) -> None:
         self.flight = None
-        self._forget_interpreter(purse)
+        self._forget_interpreter(turn)
 
-    def _forget_interpreter(self, purse: Purse) -> None:
+    def _forget_interpreter(self, turn: Turn) -> None:
         interior = self.interior
         if interior.runner is Runner.LIVE:
             interior.runner = Runner.IDLE
         interior.groups &= {place[0] for place in self.snapshot.files.values()}
         for notice in self.snapshot.interpreter_ended():
-            purse.notice(notice)
+            turn.notice(notice)
 
-    def start(self, load: Load, purse: Purse) -> Run:
+    def start(self, load: Load, turn: Turn) -> Run:
         """Leaves the run in `flight`, unless it provably did not start."""
         self._sequence += 1
         run = self.flight = Run(load, self._sequence, FIRST_WAIT)
-        relay, paid, answered = self.relay, purse.paid, self.relay.answered
+        relay, paid, answered = self.relay, turn.purse.paid, self.relay.answered
         try:
             reply = relay.ask(
-                "run", run.sequence, run.wait, 0, purse, load.cargo, self.interior.runner is Runner.ABSENT
+                "run", run.sequence, run.wait, 0, turn, load.cargo.data, self.interior.runner is Runner.ABSENT
             )
         except BaseException as error:
-            if relay.answered == answered and (purse.paid == paid or _was_turned_away(error)):
+            if relay.answered == answered and (turn.purse.paid == paid or _was_turned_away(error)):
                 self.flight = None
             elif isinstance(error, SandboxGone):
-                self._lose(run, purse)
+                self._lose(run, turn)
                 raise self._lost(run) from error
             raise
-        self._take(run, reply, purse, is_start=True)
+        self._take(run, reply, turn, is_start=True)
         if run.state is State.LOST:
             raise self._lost(run)
         if run.state is State.NOT_RUN:
             self.flight = None
         else:
-            self.note_held_files(load, purse)
+            self.note_held_files(load, turn)
         return run
 
-    def _take(self, run: Run, reply: Report, purse: Purse, is_start: bool = False) -> None:
+    def _take(self, run: Run, reply: Report, turn: Turn, is_start: bool = False) -> None:
         interior = self.interior
-        if reply.refusal:
+        if reply["refusal"]:
             self.relay.stored.clear()
-            is_known = reply.refusal != "forgotten run" and (is_start or reply.refusal != "no supervisor")
+            is_known = reply["refusal"] != "forgotten run" and (is_start or reply["refusal"] != "no supervisor")
             run.signal(Signal.REFUSED if is_known else Signal.VANISHED)
-            if reply.refusal in ("no supervisor", "interpreter died"):
-                self._forget_interpreter(purse)
-            if reply.refusal == "no supervisor":
+            if reply["refusal"] in ("no supervisor", "interpreter died"):
+                self._forget_interpreter(turn)
+            if reply["refusal"] == "no supervisor":
                 interior.runner = Runner.ABSENT
             return
         self.accept(run, reply, live=True)
-        run.received += len(reply.events)
-        run.signal(Signal.PROGRESS if reply.running else Signal.ENDED)
-        ends = [event for event in reply.events if isinstance(event, End)]
-        if ends:
+        run.received += len(reply["events"])
+        run.signal(Signal.PROGRESS if reply["running"] else Signal.ENDED)
+        if ends(reply["events"]):
             run.cell_started = time.monotonic()  # the next cell has its own allowance
-        if any(end.status != "died" for end in ends):
+        if any(end["status"] != "died" for end in ends(reply["events"])):
             interior.has_unseen_files = False
         if run.load:  # it has arrived
             interior.groups |= run.load.shipment.blobs.keys()
             interior.stale_files, interior.has_old_files = set(), False
-            self.snapshot.wanted -= run.load.wanted
+            self.snapshot.delivered(run.load.wanted)
             run.load, self.relay.lease.predecessor = None, ""
-        interior.groups = (interior.groups | reply.changes.groups.keys()) & self.snapshot.groups.keys()
+        interior.groups = (interior.groups | reply["changes"].get("groups", {}).keys()) & self.snapshot.groups.keys()
         interior.runner = Runner.LIVE
-        if not reply.alive:
-            self._forget_interpreter(purse)
+        if not reply["alive"]:
+            self._forget_interpreter(turn)
 
-    def _lose(self, run: Run, purse: Purse) -> None:
+    def _lose(self, run: Run, turn: Turn) -> None:
         run.signal(Signal.VANISHED)
-        self._forget_interpreter(purse)
+        self._forget_interpreter(turn)
 
     def _lost(self, run: Run) -> ProviderError:
         self.flight = None
@@ -141,11 +143,11 @@ class Follower(Executor):
             "it is not run again by itself. Run it again, and it gets a new one with your saved variables."
         )
 
-    def run(self, cell: Cell, ahead: list[Cell], purse: Purse) -> Iterator[Event]:
-        yield from self.settle(purse, repeated_by=cell)
-        yield from self.attend(super().run(cell, ahead, purse), purse)
+    def run(self, cell: Cell, ahead: list[Cell], turn: Turn) -> Iterator[Event]:
+        yield from self.settle(turn, repeated_by=cell)
+        yield from self.attend(super().run(cell, ahead, turn), turn)
 
-    def attend(self, events: Iterator[Event], purse: Purse) -> Iterator[Event]:
+    def attend(self, events: Iterator[Event], turn: Turn) -> Iterator[Event]:
         """Pass `events` on. If they end in an error, stop their run or leave it adrift."""
         try:
             yield from events
@@ -153,21 +155,21 @@ class Follower(Executor):
             run = self.flight
             if run and run.is_attended and not run.is_over:
                 if isinstance(error, Interrupted | CapError):
-                    yield from self._stop(run, error, purse)
+                    yield from self._stop(run, error, turn)
                 else:
                     run.signal(Signal.LEFT)
                     if run.is_users:
                         error.add(may_have_run(list(run.cells)) + (f" {_TO_BE_COLLECTED}" if self.keeps_state else ""))
             raise
 
-    def poll(self, purse: Purse) -> None:
+    def poll(self, turn: Turn) -> None:
         run = self.flight
         assert run
         was_attended = run.is_attended
         try:
-            self._take(run, self._ask_persistently(run, purse), purse)
+            self._take(run, self._ask_persistently(run, turn), turn)
         except SandboxGone:
-            self._lose(run, purse)
+            self._lose(run, turn)
         if was_attended and run.state is State.LOST:
             raise self._lost(run)
         if not run.is_over and self._seconds_due(run) < -OVERDUE_SECONDS:
@@ -176,103 +178,104 @@ class Follower(Executor):
     def _seconds_due(self, run: Run) -> float:
         return run.cell_started + self.allowance(run.cells[0]) - time.monotonic()
 
-    def _ask_persistently(self, run: Run, purse: Purse) -> Report:
+    def _ask_persistently(self, run: Run, turn: Turn) -> Report:
         """A poll changes nothing, so a lost one is not worth failing a running cell for."""
         lost_replies, waited = 0, 0
         while True:
             try:
-                return self._ask(run, purse)
+                return self._ask(run, turn)
             except ProviderDownError:
                 if not run.is_attended or waited >= RECONNECT_SECONDS:
                     raise
-                waiting.pause(2, purse.console.tick)
+                waiting.pause(2, turn.tick)
                 waited += 2
             except UnknownOutcomeError:
                 lost_replies += 1
                 if not run.is_attended or lost_replies > 2:
                     raise
 
-    def _ask(self, run: Run, purse: Purse) -> Report:
+    def _ask(self, run: Run, turn: Turn) -> Report:
         relay = self.relay
-        self.leases.review(purse)
+        self.leases.review(turn)
         if relay.lease.standing is Standing.GONE:
             raise SandboxGone(may_have_run=True)
         try:
-            relay.afford(1, "Waiting for this cell", purse, ask=False)
+            relay.afford(1, "Waiting for this cell", turn, ask=False)
         except CapError:  # ask once for the whole wait, rather than at every poll
             seconds = max(1, min(relay.lease.left, self._seconds_due(run)))
-            most = purse.room().with_yes // self.leases.call_price(purse) - 1  # no yes passes the day cap
-            polls = max(1, min(most, polls_for(seconds, self.provider.window)))
-            relay.afford(polls, "Waiting for this cell to its time limit", purse)
+            most = turn.purse.room().with_yes // self.leases.call_price(turn) - 1  # no yes passes the day cap
+            polls = max(1, min(most, polls_for(seconds, self.provider.limits.window)))
+            relay.afford(polls, "Waiting for this cell to its time limit", turn)
+        spent = turn.purse.paid + self.leases.call_price(turn)
         run.wait = min(2 * run.wait, LONGEST_WAIT)
-        purse.console.activity = f"blockrun · running · {dollars(purse.paid + self.leases.call_price(purse))} so far"
-        verb = "stop" if run.state is State.STOPPING else "poll"
-        return relay.ask(verb, run.sequence, run.wait, run.received, purse)
+        turn.activity = f"{self.provider.name} · running · {dollars(spent)} so far"
+        verb: Verb = "stop" if run.state is State.STOPPING else "poll"
+        return relay.ask(verb, run.sequence, run.wait, run.received, turn)
 
-    def _stop(self, run: Run, error: Interrupted | CapError, purse: Purse) -> Iterator[Event]:
+    def _stop(self, run: Run, error: Interrupted | CapError, turn: Turn) -> Iterator[Event]:
         run.signal(Signal.STOP)
         relay = self.relay
         reply = run.stop_reply = waiting.in_background(
-            lambda: relay.ask("stop", run.sequence, 12, run.received, purse, reserved=True)
+            lambda: relay.ask("stop", run.sequence, 12, run.received, turn, reserved=True)
         )
         wait([reply], STOP_PATIENCE if isinstance(error, Interrupted) else 15)
         if reply.done():
-            self._take_stop_reply(run, purse)
+            self._take_stop_reply(run, turn)
         if run.is_over:
             self.flight = None
-            yield from (event for event in run.events if not isinstance(event, End | Failure))
+            yield from (event for event in run.events if event["kind"] not in ("end", "error"))
             error.add(run.verdict())
         else:
             error.add("The cell is being stopped, with one more call.")
             error.add("The next cell says whether its changes count." if self.keeps_state else "")
 
-    def _take_stop_reply(self, run: Run, purse: Purse) -> None:
+    def _take_stop_reply(self, run: Run, turn: Turn) -> None:
         if run.stop_reply:
             with suppress(SandboxError):  # the run is then still STOPPING, and is told again
-                self._take(run, waiting.result_of(run.stop_reply, purse.console.tick), purse)
+                self._take(run, waiting.result_of(run.stop_reply, turn.tick), turn)
             run.stop_reply = None
 
-    def settle(self, purse: Purse, repeated_by: Cell | None = None) -> Iterator[Event]:
+    def settle(self, turn: Turn, repeated_by: Cell | None = None) -> Iterator[Event]:
         """Find out what became of a run that was left behind, and say so."""
         run = self.flight
         if not run or (repeated_by and self.holds_result(repeated_by)):
             return
         run.signal(Signal.LEFT)
         try:
-            self._take_stop_reply(run, purse)
+            self._take_stop_reply(run, turn)
             while not run.is_over:
-                self._collect(run, purse)
+                self._collect(run, turn)
         except Interrupted as error:
             if not run.stop_reply and not run.is_over:
-                yield from self._stop(run, error, purse)
+                yield from self._stop(run, error, turn)
             raise
         except SandboxError as error:
             error.add(f"That was to collect {run.title}. Nothing new was run.")
             raise
         if run.state is State.COLLECTED and repeated_by and run.cells[0].same_work(repeated_by):
             run.signal(Signal.CLAIMED)
-            purse.notice(f"This is the result of {run.title}, which did run. It was not run again.")
+            turn.notice(f"This is the result of {run.title}, which did run. It was not run again.")
             return
         self.flight = None
-        printed = "".join(event.text for event in run.events if isinstance(event, Stream))
-        purse.notice(run.verdict() + (f" It printed {excerpt(printed, 2000)}." if printed else ""))
-        yield from (event for event in run.events if event.kind == "display")
+        printed = "".join(event["text"] for event in run.events if event["kind"] == "stream")
+        turn.notice(run.verdict() + (f" It printed {excerpt(printed, 2000)}." if printed else ""))
+        yield from (event for event in run.events if event["kind"] == "display")
 
-    def _collect(self, run: Run, purse: Purse) -> None:
+    def _collect(self, run: Run, turn: Turn) -> None:
         """If the interpreter's own replies are what is wrong, a new one in the same sandbox is the way out."""
         try:
-            self.poll(purse)
+            self.poll(turn)
         except UnexpectedReplyError:
             run.unreadable_replies += 1
             if run.unreadable_replies < 2:
                 raise
             names = self.live_values()
-            if names or purse.console.can_ask:
+            if names or turn.console.can_ask:
                 loses = f", and loses {listing(names)}" if names else ""
                 fact = f"The result of {run.title} cannot be read. Giving up on it restarts the interpreter{loses}."
                 condition = Condition(f"abandon {run.sequence}", fact, "give up on it", f"{fact} That needs your yes.")
-                purse.plan(Bill("This", conditions=[condition], sends_data=False))
-            self._lose(run, purse)
+                turn.purse.plan(Bill("This", conditions=[condition], sends_data=False))
+            self._lose(run, turn)
 
 
 def _was_turned_away(error: BaseException) -> bool:

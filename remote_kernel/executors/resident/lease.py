@@ -51,6 +51,7 @@ class Lease:
         self._expires_awake = time.monotonic() + lifetime
         self.predecessor = ""  # the token of a kernel that had this sandbox before a restart
         self.was_entered = False  # the session has had its working directory here
+        self.parcels: set[str] = set()  # stored there whole, by name
         self.was_given_up = False
         self.last_heard = float("-inf")
 

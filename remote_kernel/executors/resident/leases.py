@@ -8,36 +8,27 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from weakref import WeakValueDictionary
 
-from ... import waiting
 from ...errors import (
     Interrupted,
     ProviderDownError,
     ProviderError,
     RefusedError,
+    SandboxGone,
     UnexpectedReplyError,
     UnknownOutcomeError,
     UsageError,
 )
+from ...model.units import duration
 from ...payment.account import Account
 from ...payment.call import Call, Response
-from ...payment.exchange import Exchange, pay
 from ...payment.ledger import LedgerError
-from ...payment.purse import Purse
-from ...providers.blockrun import FLAT_SECONDS, MAX_LIFETIME, RATES, BlockRun
-from ...units import duration
+from ...providers.base import Leasing
+from ...system import waiting
+from ..turn import Turn
 from .lease import Lease, News, Pace, Standing
 
 _NOT_ABOUT_THE_SANDBOX = (402, 413, 429, 503)
 _renters: WeakValueDictionary[str, Account] = WeakValueDictionary()  # of GPUs in this process, by token
-
-
-class SandboxGone(ProviderError):
-    """The sandbox has provably ended. Unless `may_have_run`, it had before the call came."""
-
-    def __init__(self, may_have_run: bool) -> None:
-        when = "during or before this call" if may_have_run else "before this call, so the job did not run"
-        super().__init__(f"The sandbox ended {when}.")
-        self.may_have_run = may_have_run
 
 
 @dataclass(frozen=True)
@@ -48,14 +39,14 @@ class Choice:
     lifetime: int = 0
 
     @classmethod
-    def parse(cls, gpu: str, lifetime: float | None) -> "Choice":
+    def parse(cls, provider: Leasing, gpu: str, lifetime: float | None) -> "Choice":
         name = gpu.strip().upper()
-        if name not in RATES:
-            raise UsageError(f"blockrun has no GPU {gpu!r}. Choose from {', '.join(filter(None, RATES))}.")
+        if name and name not in provider.gpus:
+            raise UsageError(f"{provider.name} has no GPU {gpu!r}. Choose from {', '.join(provider.gpus)}.")
         if name and not lifetime:
             raise UsageError("A GPU is prepaid and not refundable, so say for how long: --lifetime 20m.")
-        if lifetime and not 30 <= lifetime <= MAX_LIFETIME:
-            raise UsageError("--lifetime goes from 30s to 24h.")
+        if lifetime and not 30 <= lifetime <= provider.assumed.longest_lifetime:
+            raise UsageError(f"--lifetime goes from 30s to {provider.assumed.longest_lifetime // 3600}h.")
         return cls(name, int(lifetime or 0))
 
 
@@ -67,7 +58,7 @@ class _Order:
 
 
 class Leases:
-    def __init__(self, provider: BlockRun, token: str) -> None:
+    def __init__(self, provider: Leasing, token: str) -> None:
         self.provider, self.token = provider, token
         self.choice = Choice()
         self.has_chosen = False
@@ -93,19 +84,19 @@ class Leases:
         leases = [lease for lease in self._usable if lease.left and lease.gpu == self.choice.gpu]
         return max((lease for lease in leases if lease is not other_than), key=lambda lease: lease.left, default=None)
 
-    def call_price(self, purse: Purse) -> int:
-        return purse.account.likely_price(self.provider.sample_call())
+    def call_price(self, turn: Turn) -> int:
+        return turn.account.likely_price(self.provider.sample_call())
 
     # Before a plan
 
-    def review(self, purse: Purse) -> None:
+    def review(self, turn: Turn) -> None:
         """Bring prices, the clock and each sandbox's standing up to date."""
-        self._await_order(purse)
-        account, sample = purse.account, self.provider.sample_call()
+        self._await_order(turn)
+        account, sample = turn.account, self.provider.sample_call()
         known = account.quotes.get(account.quote_key(sample))
         if account.clock.needs_setting or not (known and known.time):
             try:
-                Exchange(replace(sample, collects=bool(self._usable)), purse).price()
+                turn.price(replace(sample, collects=bool(self._usable)))
             except ProviderDownError:
                 raise
             except ProviderError:  # it may quote only for a real sandbox; the list price will do
@@ -116,17 +107,17 @@ class Leases:
                     lease.hear(News.ENDED)
                 else:  # only this machine's wall clock says so
                     with suppress(RefusedError, LedgerError):
-                        self.inquire(lease, purse, reserved=False)
+                        self.inquire(lease, turn, reserved=False)
                     lease.distrust_wall_clock()
         self._usable = [lease for lease in self._usable if lease.is_usable]
 
-    def reattach(self, purse: Purse) -> None:
+    def reattach(self, turn: Turn) -> None:
         """Take over a GPU that is still paid for: one of the chosen kind, or else this notebook's own."""
         if self.longest_lived() or ((self.has_bought or self.has_chosen) and not self.choice.gpu):
             return
         import psutil
 
-        account, now = purse.account, purse.account.clock.now()
+        account, now = turn.account, turn.account.clock.now()
         for rental in account.ledger.rentals(account.landlord(self.provider.name), now + 20):
             if rental["pid"] == os.getpid():
                 is_abandoned = rental["token"] not in _renters or _renters[rental["token"]].is_closed
@@ -136,9 +127,11 @@ class Leases:
             if is_abandoned and is_wanted and rental["token"] != self.token:
                 lease = Lease(account.clock, rental["gpu"], rental["expires"] - now)
                 lease.predecessor = rental["token"]
-                self.choice = Choice(lease.gpu, self.choice.lifetime or max(FLAT_SECONDS, int(lease.left_if_awake)))
-                self._keep(lease, rental["sandbox_id"], purse)
-                purse.notice(f"Reattached to the {lease.gpu} that is already paid for: {duration(lease.left)} left.")
+                self.choice = Choice(
+                    lease.gpu, self.choice.lifetime or max(self.provider.cheapest_lifetime, int(lease.left_if_awake))
+                )
+                self._keep(lease, rental["sandbox_id"], turn)
+                turn.notice(f"Reattached to the {lease.gpu} that is already paid for: {duration(lease.left)} left.")
                 return
 
     def give_up(self, lease: Lease) -> None:
@@ -147,19 +140,22 @@ class Leases:
 
     # Buying
 
-    def quote(self, lifetime: int, purse: Purse) -> int | None:
+    def quote(self, lifetime: int, turn: Turn) -> int | None:
         """The price of a new sandbox, for free. None if that taught us that the provider sells none so long."""
+        shortest = self.provider.cheapest_lifetime
         try:
-            return Exchange(self.provider.create(lifetime, self.choice.gpu), purse).price()
+            return turn.price(self.provider.create(lifetime, self.choice.gpu))
         except ProviderError as error:
-            if self.choice.lifetime or lifetime <= FLAT_SECONDS or not self.provider.refuses_lifetime(error):
+            if self.choice.lifetime or lifetime <= shortest or not self.provider.refuses_lifetime(error):
                 raise
-        self.provider.longest_lifetime = FLAT_SECONDS
-        purse.notice(f"{self.provider.name} sells no sandbox of {duration(lifetime)}, so each will last 5 min.")
+        self.provider.limits.longest_lifetime = shortest
+        turn.notice(
+            f"{self.provider.name} sells no sandbox of {duration(lifetime)}, so each will last {duration(shortest)}."
+        )
         return None
 
-    def buy(self, lifetime: int, price: int, purse: Purse) -> Lease:
-        lease, before = Lease(purse.account.clock, self.choice.gpu, lifetime), purse.paid
+    def buy(self, lifetime: int, price: int, turn: Turn) -> Lease:
+        lease, before = Lease(turn.account.clock, self.choice.gpu, lifetime), turn.purse.paid
         reply: Future[tuple[Response, float]] = Future()
 
         def on_reply(response: Response) -> None:
@@ -169,81 +165,79 @@ class Leases:
 
         call = self.provider.create(lifetime, lease.gpu)
         call = replace(call, on_reply=on_reply, approved_price=price if lease.gpu else None)
-        purse.console.activity = f"{self.provider.name} · starting a sandbox"
+        turn.activity = f"{self.provider.name} · starting a sandbox"
         try:
-            self._take_delivery(lease, pay(call, purse), lease.clock.now(), purse)
+            self._take_delivery(lease, turn.send(call), lease.clock.now(), turn)
         except UnknownOutcomeError as error:
             error.add("A sandbox may have been created that cannot be reached; it expires by itself.")
             raise
         except KeyboardInterrupt as error:
-            if purse.paid > before:  # what was paid for is kept, even if the user has stopped waiting for it
+            if turn.purse.paid > before:  # what was paid for is kept, even if the user has stopped waiting for it
                 self._order = _Order(lease, reply, time.monotonic() + call.seconds + call.patience)
                 if isinstance(error, Interrupted):
                     error.add("The sandbox that was starting is kept for the next cell or `%sandbox use`.")
             raise
         return lease
 
-    def _await_order(self, purse: Purse) -> None:
+    def _await_order(self, turn: Turn) -> None:
         if not self._order:
             return
-        order, activity = self._order, purse.console.activity
-        purse.console.activity = f"{self.provider.name} · starting a sandbox"
+        order, activity = self._order, turn.activity
+        turn.activity = f"{self.provider.name} · starting a sandbox"
         with suppress(TimeoutError, UnexpectedReplyError):
-            response, when = waiting.result_of(order.reply, purse.console.tick, order.deadline - time.monotonic())
+            response, when = waiting.result_of(order.reply, turn.tick, order.deadline - time.monotonic())
             if response.ok:
-                self._take_delivery(order.lease, response, when, purse)
+                self._take_delivery(order.lease, response, when, turn)
         if order.lease.standing is Standing.STARTING:
             order.lease.hear(News.FAILED)
-            purse.notice(
-                "The sandbox whose start was interrupted never arrived. `%sandbox spend` shows if it was paid."
-            )
-        self._order, purse.console.activity = None, activity
+            turn.notice("The sandbox whose start was interrupted never arrived. `%sandbox spend` shows if it was paid.")
+        self._order, turn.activity = None, activity
 
-    def _take_delivery(self, lease: Lease, response: Response, when: float, purse: Purse) -> None:
+    def _take_delivery(self, lease: Lease, response: Response, when: float, turn: Turn) -> None:
         sandbox_id, created = self.provider.read_created(response)
         ordered = lease.expires - lease.lifetime
         if created and ordered < created <= when:  # its time runs from then, not from our request
             lease.postpone(created - ordered)
-        self._keep(lease, sandbox_id, purse)
+        self._keep(lease, sandbox_id, turn)
 
-    def _keep(self, lease: Lease, sandbox_id: str, purse: Purse) -> None:
+    def _keep(self, lease: Lease, sandbox_id: str, turn: Turn) -> None:
         lease.sandbox_id = sandbox_id
         lease.hear(News.ANSWERED)
         self.history.append(lease)
         self._usable.append(lease)
         if lease.gpu:
-            account, landlord = purse.account, purse.account.landlord(self.provider.name)
+            account, landlord = turn.account, turn.account.landlord(self.provider.name)
             _renters[self.token] = account
             try:
                 account.ledger.rent(sandbox_id, landlord, lease.gpu, lease.expires, account.notebook, self.token)
             except LedgerError as error:
-                purse.notice(f"This GPU will not be found again after a restart of the kernel. {error}")
+                turn.notice(f"This GPU will not be found again after a restart of the kernel. {error}")
 
     # Calling
 
-    def call(self, lease: Lease, call: Call, purse: Purse, reserved: bool = False) -> Response:
+    def call(self, lease: Lease, call: Call, turn: Turn, reserved: bool = False) -> Response:
         """Raises SandboxGone only on proof. A `reserved` call pays for no second one to get that."""
         try:
-            response = pay(call, purse, reserved)
+            response = turn.send(call, reserved)
         except ProviderError as error:
             if self.provider.says_gone(error):
                 lease.hear(News.ENDED)
             elif error.status >= 400 and error.status not in _NOT_ABOUT_THE_SANDBOX:
-                self._resolve_doubt(lease, error, purse, may_ask=purse.is_open and not reserved)
+                self._resolve_doubt(lease, error, turn, may_ask=turn.purse.is_open and not reserved)
             if lease.standing is Standing.GONE:
                 raise SandboxGone(may_have_run=isinstance(error, UnknownOutcomeError)) from error
             raise
         lease.hear(News.ANSWERED)
         return response
 
-    def _resolve_doubt(self, lease: Lease, error: ProviderError, purse: Purse, may_ask: bool) -> None:
+    def _resolve_doubt(self, lease: Lease, error: ProviderError, turn: Turn, may_ask: bool) -> None:
         failed = time.monotonic()
         with self._asking:  # calls in flight fail together, and one answer serves them all
             if lease.last_heard <= failed:
                 lease.hear(News.FAILED)
             if lease.standing is Standing.IN_DOUBT and may_ask:
                 with suppress(RefusedError, LedgerError):
-                    self.inquire(lease, purse, reserved=True)
+                    self.inquire(lease, turn, reserved=True)
         if lease.standing is Standing.READY:
             error.add("The sandbox is still running, and is kept.")
         elif lease.standing is Standing.IN_DOUBT:
@@ -252,10 +246,10 @@ class Leases:
                 f"goes on, `%sandbox use {self.provider.name}` gives it up for a new one."
             )
 
-    def inquire(self, lease: Lease, purse: Purse, reserved: bool) -> bool:
+    def inquire(self, lease: Lease, turn: Turn, reserved: bool) -> bool:
         """Pay to ask for its status. True if the provider says that it is running."""
         try:
-            is_running = self.provider.read_status(pay(self.provider.status(lease.sandbox_id), purse, reserved))
+            is_running = self.provider.read_status(turn.send(self.provider.status(lease.sandbox_id), reserved))
         except ProviderError as error:
             is_running = False if self.provider.says_gone(error) else None
         if is_running is not None:

@@ -1,7 +1,8 @@
-"""Well-known packages, which BlockRun installs unasked so that a pasted cell works."""
+"""Well-known packages, which are installed unasked so that a pasted cell works."""
 
-from ...cells import Cell
+from ...model.cells import Cell
 from ...state.reach import Reach, mentions
+from ...wire.names import file_name
 
 # A fixed list: installing whatever a cell imports would run a typo's namesake.
 KNOWN = {
@@ -33,7 +34,7 @@ def well_known(cell: Cell, reach: Reach) -> dict[str, str]:
     return {
         module: KNOWN[module]
         for module in sorted(modules)
-        if module in KNOWN and f"./{module}.py" not in reach.snapshot.files
+        if module in KNOWN and file_name(f"{module}.py") not in reach.snapshot.files
     }
 
 

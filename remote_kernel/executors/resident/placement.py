@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from ... import waiting
 from ...errors import ProviderError
+from ...model.units import counted, dollars, duration, listing
 from ...payment.bill import Bill, Condition, Item
-from ...payment.purse import Purse
-from ...units import counted, dollars, duration, listing
+from ...system import waiting
+from ..turn import Turn
 from .interior import Interior
 from .lease import Lease
 from .leases import Leases
@@ -44,35 +44,35 @@ def consent_to_lose(names: list[str], why: str, way_out: str) -> Condition:
 class Placement:
     """For one piece of work."""
 
-    def __init__(self, leases: Leases, work: Work, purse: Purse) -> None:
-        self.leases, self.work, self.purse, self.provider = leases, work, purse, leases.provider
+    def __init__(self, leases: Leases, work: Work, turn: Turn) -> None:
+        self.leases, self.work, self.turn, self.provider = leases, work, turn, leases.provider
         self.bought: list[Lease] = []
 
     def find(
         self, interior: Interior, live_values: Callable[[], list[str]], before_leaving: Callable[[], bool]
     ) -> Lease:
         """`before_leaving` may fetch what the present sandbox holds, and says whether it did."""
-        leases, purse, console = self.leases, self.purse, self.purse.console
+        leases, turn = self.leases, self.turn
         while True:  # anything may change at a prompt, so only a plan that needed none is carried out
-            prompts = console.prompts
-            leases.review(purse)
-            leases.reattach(purse)
+            prompts = turn.prompts
+            leases.review(turn)
+            leases.reattach(turn)
             plan, target = self._plan(interior, bool(live_values()))
             is_leaving = bool(interior.left) and target is not interior.lease
             if is_leaving and before_leaving():
                 continue
             at_stake = live_values() if is_leaving else []
-            if at_stake and not console.can_ask and interior.left < WAITING_OUT_SECONDS:
-                waiting.pause(interior.left, console.tick)  # nobody can say yes, and nothing more can be done there
+            if at_stake and not turn.console.can_ask and interior.left < WAITING_OUT_SECONDS:
+                waiting.pause(interior.left, turn.tick)  # nobody can say yes, and nothing more can be done there
                 continue
             if not target and len(self.bought) == MAX_PURCHASES:
                 raise ProviderError("Two new sandboxes ended, or ran short, before this could start. Try again later.")
-            fee = 0 if target else leases.quote(plan.lifetime, purse)
+            fee = 0 if target else leases.quote(plan.lifetime, turn)
             if fee is None:
                 continue
-            purse.plan(self._bill(interior, plan, target, fee, at_stake))
-            purse.account.wallet.signer(console)
-            if console.prompts == prompts:
+            turn.purse.plan(self._bill(interior, plan, target, fee, at_stake))
+            turn.account.wallet.signer(turn.read)
+            if turn.prompts == prompts:
                 return target or self._buy(interior, plan.lifetime, fee)
 
     def _plan(self, interior: Interior, has_live_values: bool) -> tuple[Plan, Lease | None]:
@@ -93,17 +93,20 @@ class Placement:
             has_bought=leases.has_bought,
             gpu=choice.gpu,
             lifetime=choice.lifetime,
-            longest=self.provider.longest_lifetime,
+            longest=self.provider.limits.longest_lifetime,
             pace=leases.pace.seconds,
-            call_price=leases.call_price(self.purse),
-            price_of=lambda lifetime: self.purse.account.likely_price(self.provider.create(lifetime, choice.gpu)),
-            room=self.purse.room(),
+            call_price=leases.call_price(self.turn),
+            price_of=lambda lifetime: self.turn.account.likely_price(self.provider.create(lifetime, choice.gpu)),
+            room=self.turn.purse.room(),
+            provider=self.provider.name,
         )
         plan = make_plan(work.need, facts)
-        return plan, None if plan.option is None else lease if plan.option is here else other
+        if plan.option is None:
+            return plan, None
+        return plan, lease if plan.option is here else other
 
     def _bill(self, interior: Interior, plan: Plan, target: Lease | None, fee: int, at_stake: list[str]) -> Bill:
-        work, gpu, price = self.work, self.leases.choice.gpu, self.leases.call_price(self.purse)
+        work, gpu, price = self.work, self.leases.choice.gpu, self.leases.call_price(self.turn)
         items, conditions = [], []
         if at_stake:
             way_out = f"To stay, give a shorter --timeout or send less: it has {duration(interior.left)} left."
@@ -116,11 +119,15 @@ class Placement:
             cargo = work.cargo(interior if target is interior.lease else interior.successor())
             items.append(Item(plan.chunks * price, f"to send {cargo} in {counted(plan.chunks, 'call')}"))
         items.append(Item(work.need.calls * price, "to run it"))
-        later = polls_for(min(work.seconds, target.left if target else plan.lifetime), self.provider.window) * price
+        later = (
+            polls_for(min(work.seconds, target.left if target else plan.lifetime), self.provider.limits.window) * price
+        )
         waived = covered_caps(gpu, plan.chunks + work.need.calls) if target else ()
         if gpu and not target:
             conditions.append(self._consent_to_gpu(interior, plan.lifetime, fee))
-            items.append(Item(polls_for(plan.lifetime, self.provider.window) * price, "to keep it busy all that time"))
+            items.append(
+                Item(polls_for(plan.lifetime, self.provider.limits.window) * price, "to keep it busy all that time")
+            )
         if plan.chunks or work.need.calls:
             items.append(Item(price, "kept back to stop it"))
         return Bill(work.purpose, items, conditions, 0 if gpu else later, waived)
@@ -144,12 +151,14 @@ class Placement:
         return f"The sandbox has {duration(interior.left)} left, which is too short for this."
 
     def _buy(self, interior: Interior, lifetime: int, fee: int) -> Lease:
-        purse, why, activity = self.purse, self._why(interior), self.purse.console.activity
-        is_news, before = self.leases.has_bought or lifetime != SHORT or self.leases.choice.gpu, purse.paid
-        lease = self.leases.buy(lifetime, fee, purse)
+        turn, why, activity = self.turn, self._why(interior), self.turn.activity
+        is_news, before = self.leases.has_bought or lifetime != SHORT or self.leases.choice.gpu, turn.purse.paid
+        lease = self.leases.buy(lifetime, fee, turn)
         self.bought.append(lease)
-        purse.console.activity = activity
+        turn.activity = activity
         if is_news:
             kind = f"{lease.gpu} sandbox".strip()
-            purse.notice(f"{why} Bought a new {kind} for {duration(lifetime)}: {dollars(purse.paid - before)}.".strip())
+            turn.notice(
+                f"{why} Bought a new {kind} for {duration(lifetime)}: {dollars(turn.purse.paid - before)}.".strip()
+            )
         return lease

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...errors import RefusedError
+from ...errors import NoTimeError
+from ...model.units import counted, duration
 from ...payment.bill import Room
-from ...units import counted, duration
 
 CLOSING_SECONDS = 12  # to stop a cell and collect its variables before the sandbox ends
 LEAST_SECONDS = 3  # worth running a cell for
@@ -48,6 +48,7 @@ class Facts:
     call_price: int
     price_of: Callable[[int], int]  # a sandbox, by its lifetime
     room: Room
+    provider: str
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,6 @@ class Plan:
     option: Option | None  # None: buy one
     chunks: int
     lifetime: int = 0
-
-
-class NoTimeError(RefusedError):
-    pass
 
 
 def closing_seconds(lifetime: float) -> float:
@@ -151,7 +148,7 @@ def _too_short(need: Need, facts: Facts, required: float) -> str:
     way_out = "Give a shorter --timeout, or work on less at a time."
     if facts.lifetime:
         gpu, minutes = f" --gpu {facts.gpu}" if facts.gpu else "", math.ceil((required + SLOW_START) / 60)
-        way_out = f"Choose a longer one: `%sandbox use blockrun{gpu} --lifetime {minutes}m`. {way_out}"
+        way_out = f"Choose a longer one: `%sandbox use {facts.provider}{gpu} --lifetime {minutes}m`. {way_out}"
     needed, lifetime = duration(required + QUICK_START), duration(facts.lifetime or facts.longest)
     needed = f"over {needed}" if needed == lifetime else f"about {needed}"
     return (

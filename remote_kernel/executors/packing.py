@@ -1,0 +1,114 @@
+"""Packs the runner, and builds its request. Nothing here changes anything."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from ..model.cells import Cell, ends_in_semicolon
+from ..providers.base import Limits
+from ..providers.registry import LEASING, advice_for_reply
+from ..state.reach import Reach
+from ..state.shipment import Shipment
+from ..state.snapshot import Snapshot
+from ..wire import envelope, messages
+from ..wire.envelope import Cargo
+from .minify import minify
+
+OUTPUT_BYTES = 4_000_000
+RUNNER_BYTES = 43_000  # at most, with a short request
+_ROOT = Path(__file__).parents[1]
+_AT_HOME = ("wire/envelope", "wire/messages")
+_FOR_STATE = ("runner/keeping/", "runner/pickling/", "runner/libraries/")
+_FOR_RESIDENT = ("runner/process/resident", "runner/process/packages")
+
+
+@dataclass(frozen=True)
+class Load:
+    """Cells with all that they need, ready to send."""
+
+    cells: list[Cell]
+    shipment: Shipment
+    cargo: Cargo
+    wanted: frozenset[str]  # held back before, and now on board
+
+
+@cache
+def sources() -> dict[str, str]:
+    """Of all that can travel, by path without its ending."""
+    paths = sorted([*_ROOT.glob("runner/**/*.py"), *_ROOT.glob("wire/**/*.py")])
+    files = {path.relative_to(_ROOT).with_suffix("").as_posix(): path for path in paths}
+    return {
+        name: minify(path.read_text(encoding="utf-8"), is_public=name == "runner/display/objects")
+        for name, path in files.items()
+        if name not in _AT_HOME
+    }
+
+
+@cache
+def runner(*, is_resident: bool, has_state: bool, moves_values: bool) -> bytes:
+    """Parts are left out for what a request says, and never for a guess at what its cells will do."""
+    left_out = ["runner/process/oneshot"] if is_resident else list(_FOR_RESIDENT)
+    if not has_state:
+        left_out += _FOR_STATE
+    if not moves_values:
+        left_out.append("wire/codec/")
+    chosen = {name: text for name, text in sources().items() if not name.startswith(tuple(left_out))}
+    return envelope.pack_runner(chosen | {name: text for name, text in sources().items() if name.endswith("__init__")})
+
+
+def orders(
+    cells: list[Cell], snapshot: Snapshot, allowance: Callable[[Cell], float]
+) -> tuple[Reach, list[messages.Order]]:
+    """What the cells can touch, and each cell as the runner takes it."""
+    reach = Reach(snapshot)
+    taken: list[messages.Order] = []
+    for cell in cells:
+        loaded = len(reach.variables)
+        reach.add(cell.source, {*snapshot.wanted, *cell.options.outputs}, set(cell.inputs))
+        reach.modules |= cell.input_modules
+        taken.append(
+            {
+                "source": cell.source,
+                "shown": _as_shown(cell),
+                "number": cell.number,
+                "quiet": ends_in_semicolon(cell.source),
+                "seconds": allowance(cell),
+                "has_timeout": bool(cell.options.timeout),
+                "stdin": cell.options.stdin,
+                "env": cell.options.env,
+                "inputs": cell.inputs,
+                "outputs": list(cell.options.outputs),
+                "load": None if reach.is_dynamic else reach.variables[loaded:],
+                "pinned": [],
+                "well_known": {},
+            }
+        )
+    return reach, taken
+
+
+def _as_shown(cell: Cell) -> str:
+    """The lines as they were typed, where they match the source's. A cell magic becomes one line."""
+    lines = cell.source.rstrip().count("\n") + 1
+    if cell.text.strip() == cell.source.strip() or lines not in (1, cell.text.rstrip().count("\n") + 1):
+        return ""
+    return "\n".join(cell.text.lstrip("\n").split("\n")[:lines])
+
+
+def state(shipment: Shipment, described: list[str], save: bool) -> messages.State:
+    lost = {name: loss.message(name, LEASING.name) for name, loss in shipment.lost.items()}
+    return {"names": shipment.names, "lost": lost, "described": described, "save": save}
+
+
+def limits(known: Limits, seconds: float, reply_bytes: int, value_bytes: int) -> messages.Limits:
+    return {
+        "seconds": seconds,
+        "grace": known.grace,
+        "cpu_share": known.cpu_share,
+        "memory": known.memory,
+        "reply": reply_bytes,
+        "output": min(OUTPUT_BYTES, reply_bytes // 2),
+        "value": value_bytes,
+        "returned": reply_bytes - 20_000,
+        "way_out": advice_for_reply(reply_bytes),
+    }

@@ -1,0 +1,253 @@
+"""Where outputs, progress, notices and receipts are shown: a notebook, or a terminal."""
+
+import getpass
+import html
+import secrets
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+from ..model.console import Console, Reader
+from ..model.events import Answer, Line, Notice, Progress, Receipt, Shown
+from ..model.results import Output
+from ..outputs.text import safe_text, without_colour
+from ..system.import_guard import guarded
+
+# No colour of their own for text, so that they follow light and dark themes.
+_STYLES = {
+    "receipt": "opacity: 0.65; font-size: 0.85em",
+    "progress": "opacity: 0.65; font-size: 0.85em",
+    "notice": "font-size: 0.9em; border-left: 3px solid #d9a400; padding-left: 0.6em; white-space: pre-wrap",
+    "answer": "white-space: pre-wrap",
+}
+
+
+def as_output(line: Line) -> Output:
+    text = without_colour(safe_text(line.text))
+    escaped = html.escape(text).replace("$", "<span>$</span>")  # so that two prices are not a formula
+    style = "" if line.html else _STYLES[line.kind]
+    block = f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{line.html or escaped}</div>'
+    data = {"text/plain": text, "text/html": block}
+    return {"output_type": "display_data", "data": data, "metadata": {"sandbox_kernel": {"kind": line.kind}}}
+
+
+class _Interactive(Console, ABC):
+    def __init__(self, reader: Reader | None) -> None:
+        self._reader = reader
+        self.can_ask = reader is not None
+
+    def show(self, event: Shown | Line) -> None:
+        match event:
+            case Shown():
+                self.output(event.output)
+            case Progress():
+                self.progress(event)
+            case _:
+                self.say(event)
+
+    @abstractmethod
+    def output(self, output: Output) -> None: ...
+
+    @abstractmethod
+    def progress(self, line: Progress) -> None: ...
+
+    @abstractmethod
+    def say(self, line: Line) -> None: ...
+
+    def prompt(self, text: str, secret: bool = False) -> str | None:
+        try:
+            return self._reader(without_colour(safe_text(text)), secret) if self._reader else None
+        except (EOFError, NotImplementedError):
+            return None
+
+
+class NotebookConsole(_Interactive):
+    """An output cannot be taken back, except by clearing the whole cell. So a progress line is cleared if it
+    is all there is, and is otherwise rewritten into something worth keeping."""
+
+    def __init__(self, publish: Callable[[Output], None], reader: Reader | None, owns_cell: bool = True) -> None:
+        super().__init__(reader)
+        self._publish, self._is_alone = publish, owns_cell
+        self._progress_id = ""
+        self._progress_is_last = False
+        self._receipt: Receipt | None = None  # held back, so that it follows the cell's error
+
+    def progress(self, line: Progress) -> None:
+        self._rewrite(as_output(line))
+
+    def _rewrite(self, line: Output) -> None:
+        if self._progress_id:
+            line["output_type"] = "update_display_data"
+        else:
+            self._progress_id, self._progress_is_last = secrets.token_hex(16), True
+        self._publish(line | {"transient": {"display_id": self._progress_id}})
+
+    def output(self, output: Output) -> None:
+        if self._progress_id and self._is_alone:
+            self._publish({"output_type": "clear_output", "wait": False})
+        if self._is_alone or output["output_type"] == "clear_output":
+            self._progress_id = ""
+        self._is_alone = self._progress_is_last = False
+        self._publish(output)
+
+    def say(self, line: Line) -> None:
+        self._show_receipt()
+        if isinstance(line, Receipt):
+            self._receipt = line
+        else:
+            self._show_line(line)
+
+    def _show_receipt(self) -> None:
+        receipt, self._receipt = self._receipt, None
+        if receipt:
+            self._show_line(receipt)
+
+    def _show_line(self, line: Line) -> None:
+        if self._progress_id and self._progress_is_last and not self._is_alone:
+            self._rewrite(as_output(line))
+            self._progress_id = ""
+        else:
+            self.output(as_output(line))
+
+    def finish(self) -> None:
+        self._show_receipt()
+        if self._progress_id and self._is_alone:
+            self._publish({"output_type": "clear_output", "wait": False})
+        elif self._progress_id:
+            self._rewrite(as_output(Progress("· · ·")))
+        self._progress_id = ""
+
+
+class TerminalConsole(_Interactive):
+    """The code's output goes to stdout and stderr as its own; our lines go to stderr."""
+
+    def __init__(self, show_result: Callable[[Output], None] | None = None, reads_pipe: bool = False) -> None:
+        unattended = _read_pipe if reads_pipe else None
+        super().__init__(read_line if _is_terminal(sys.stdin) else unattended)
+        self._show_result = show_result
+        self._has_progress = self._in_line = False
+
+    def _write(self, stream: TextIO, text: str) -> None:
+        self.finish()
+        text = text if _is_terminal(stream) else without_colour(text)
+        stream.write(text.encode(stream.encoding or "utf-8", "replace").decode(stream.encoding or "utf-8"))
+        stream.flush()
+        self._in_line = not text.endswith("\n")
+
+    def output(self, output: Output) -> None:
+        kind = output["output_type"]
+        if kind == "stream":
+            self._write(sys.stdout if output["name"] == "stdout" else sys.stderr, output["text"])
+        elif kind == "error":
+            self._write_line(sys.stderr, "\n".join(output["traceback"]))
+        elif kind == "execute_result" and self._show_result:
+            self.finish()
+            self._show_result(output)
+        elif "data" in output:
+            self._write(sys.stdout, output["data"].get("text/plain", f"<{', '.join(output['data'])}>") + "\n")
+
+    def _write_line(self, stream: TextIO, text: str) -> None:
+        self._write(stream, f"\n{text}\n" if self._in_line else f"{text}\n")
+
+    def say(self, line: Line) -> None:
+        text = without_colour(safe_text(line.text))
+        if isinstance(line, Answer):
+            self._write_line(sys.stdout, text)
+        else:
+            colour = "\x1b[33m" if isinstance(line, Notice) else "\x1b[2m"
+            self._write_line(sys.stderr, f"{colour}{text}\x1b[0m")
+
+    def progress(self, line: Progress) -> None:
+        if _is_terminal(sys.stderr) and not self._in_line:
+            self._write(sys.stderr, f"\x1b[2m{line.text[:79]}\x1b[0m")
+            self._has_progress, self._in_line = True, False
+
+    def prompt(self, text: str, secret: bool = False) -> str | None:
+        self.finish()
+        return super().prompt(text, secret)
+
+    def finish(self) -> None:
+        if self._has_progress:
+            sys.stderr.write("\r\x1b[K")
+            sys.stderr.flush()
+        self._has_progress = False
+
+
+def _is_terminal(stream: Any) -> bool:
+    return bool(stream) and stream.isatty()
+
+
+def read_line(prompt: str, secret: bool) -> str:
+    return getpass.getpass(prompt) if secret else input(prompt)
+
+
+def _read_pipe(prompt: str, secret: bool) -> str:
+    print(prompt, file=sys.stderr)
+    return sys.stdin.readline().rstrip("\r\n")
+
+
+def shell_console(shell: Any, owns_cell: bool) -> Console:
+    """For code that runs inside an ordinary IPython."""
+
+    def show_result(output: Output) -> None:
+        hook = shell.displayhook
+        hook.start_displayhook()
+        hook.write_output_prompt()
+        hook.write_format_data(output["data"], output["metadata"])
+        hook.finish_displayhook()
+
+    def publish(output: Output) -> None:
+        kind = output["output_type"]
+        if kind == "stream":
+            stream = getattr(sys, output["name"])
+            stream.write(output["text"])
+            stream.flush()
+        elif kind == "clear_output":
+            shell.display_pub.clear_output(output["wait"])
+        elif kind == "error":
+            publish({"output_type": "stream", "name": "stderr", "text": "\n".join(output["traceback"]) + "\n"})
+        elif kind == "execute_result" and hasattr(shell.displayhook, "start_displayhook"):
+            show_result(output)
+        else:
+            update = kind == "update_display_data"
+            shell.display_pub.publish(
+                output["data"], output["metadata"], transient=output.get("transient"), update=update
+            )
+
+    if getattr(shell, "kernel", None) is None:
+        return TerminalConsole(show_result)
+    return NotebookConsole(publish, read_line if getattr(shell.kernel, "_allow_stdin", False) else None, owns_cell)
+
+
+class _Quiet(Console):
+    """The API returns its outputs rather than showing them. It still asks, and shows that a long wait is alive."""
+
+    def __init__(self, inner: Console) -> None:
+        self._inner = inner
+        self.can_ask = inner.can_ask
+        self._has_progress_line = False  # which the receipt then replaces
+
+    def show(self, event: Shown | Line) -> None:
+        if isinstance(event, Progress):
+            self._has_progress_line = isinstance(self._inner, NotebookConsole)
+        if isinstance(event, Progress | Notice) or (isinstance(event, Receipt) and self._has_progress_line):
+            self._inner.show(event)
+
+    def prompt(self, text: str, secret: bool = False) -> str | None:
+        return self._inner.prompt(text, secret)
+
+    def finish(self) -> None:
+        self._inner.finish()
+
+
+@contextmanager
+def ambient_console() -> Iterator[Console]:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    console = _Quiet(shell_console(shell, owns_cell=False) if shell else TerminalConsole())
+    try:
+        with guarded():
+            yield console
+    finally:
+        console.finish()

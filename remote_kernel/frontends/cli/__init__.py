@@ -1,0 +1,3 @@
+"""The `sandbox-kernel` command."""
+
+from .main import main as main

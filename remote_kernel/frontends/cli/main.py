@@ -1,0 +1,198 @@
+"""The `sandbox-kernel` command. What is slow to import is left to the subcommands that need it."""
+
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ...errors import SandboxError
+from ...executors.turn import Turn
+from ...payment.signer import Secret, Signer
+from ...payment.wallet import Wallet, random_signer
+from ...providers import registry
+from ...settings import find_home
+from ...system.version import __version__
+from ..ambient import TerminalConsole
+from ..commands import reports
+from ..commands.tables import table
+
+_PRACTICE = click.option("--practice", is_flag=True, help="Use local practice providers and play money.")
+_PATH = click.Path(path_type=Path)
+
+
+class _Main(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except SandboxError as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="sandbox-kernel")
+def main() -> None:
+    """Run notebook cells in pay-per-call sandboxes, paid in USDC on Base."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and not stream.isatty():  # a file or pipe gets every character
+            stream.reconfigure(encoding="utf-8")
+
+
+@contextmanager
+def _turn(practice: bool = False) -> Iterator[Turn]:
+    """For a command that runs no code."""
+    from ...session.session import Session
+
+    with closing(Session(practice or None, runs_code=False)) as session:
+        yield Turn(session.account, TerminalConsole())
+
+
+@main.command()
+@click.option("--output", type=_PATH, default="sandbox-tour.html", show_default=True, help="The HTML copy.")
+def demo(output: Path) -> None:
+    """Run a tour on practice providers. It needs no wallet."""
+    from .demo import demo
+
+    demo(output)
+
+
+@main.command()
+@click.option("--user", is_flag=True, help="For the current user (the default).")
+@click.option("--sys-prefix", is_flag=True, help="Into this Python environment.")
+@click.option("--prefix", help="Under this folder.")
+def install(user: bool, sys_prefix: bool, prefix: str | None) -> None:
+    """Register the two kernels with Jupyter and VS Code."""
+    from ..jupyter.install import install
+
+    try:
+        for folder in install(sys.prefix if sys_prefix else prefix):
+            click.echo(f"Installed {folder}")
+    except OSError as error:
+        raise click.ClickException(f"{error}. Choose a folder that you can write to with --prefix.") from error
+
+
+@main.command()
+@click.argument("file", type=_PATH)
+@click.option("--output", "-o", type=_PATH, help="Write the executed notebook here, even after a failure.")
+@click.option("--allow-file", type=_PATH, multiple=True, help="A file or folder that it may upload or download.")
+@click.option("--provider", help="Where to run it, instead of the default.")
+@click.option("--lang", help="A script's language, where its ending does not say.")
+@_PRACTICE
+def run(
+    file: Path,
+    output: Path | None,
+    allow_file: tuple[Path, ...],
+    provider: str | None,
+    lang: str | None,
+    practice: bool,
+) -> None:
+    """Run a script or a notebook in a sandbox."""
+    from .run import run
+
+    sys.exit(run(file, output, list(allow_file), practice, provider, lang))
+
+
+@main.command()
+def providers() -> None:
+    """List the providers, with prices, limits and languages."""
+    TerminalConsole().show(reports.providers(registry.config().load().provider))
+
+
+@main.command()
+@click.option("--json", "export", flag_value="json", help="Every payment, as JSON. Amounts are millionths.")
+@click.option("--csv", "export", flag_value="csv", help="Every payment, as CSV. Amounts are millionths.")
+@_PRACTICE
+def spend(export: str | None, practice: bool) -> None:
+    """Show what was paid, after asking the chain about open payments."""
+    with _turn(practice) as turn:
+        turn.console.show(reports.spend(turn, export))
+
+
+@main.command()
+@click.option("--paid", is_flag=True, help="Also probe what is not known of each provider, asking first.")
+@_PRACTICE
+def doctor(paid: bool, practice: bool) -> None:
+    """Check the install, the wallet, and each provider's quote. Pays nothing unless asked."""
+    from ...session.session import Session
+    from .doctor import Doctor
+
+    with closing(Session(practice or None, "doctor")) as session:
+        sys.exit(Doctor(session, TerminalConsole(reads_pipe=True)).run(paid))
+
+
+@main.group()
+def config() -> None:
+    """Show or change settings. Running kernels follow at once, but only a restart ends practice."""
+
+
+@config.command("show")
+def show_config() -> None:
+    """List every setting, and where its value came from."""
+    current = registry.config().load()
+    sources = dict.fromkeys(current.in_file, "config file") | current.variables
+    rows = [
+        (name, current.shown(name), sources.get(name, "default"), option.help)
+        for name, option in current.config.options.items()
+    ]
+    click.echo(f"{table(('setting', 'value', 'from', 'meaning'), rows).text}\n\nFile: {current.config.path}")
+    for variable in current.ignored:
+        click.echo(f"{variable} is ignored: the environment may not loosen a setting of a stored wallet.")
+
+
+@config.command("set", context_settings={"ignore_unknown_options": True})
+@click.argument("name")
+@click.argument("value")
+def set_config(name: str, value: str) -> None:
+    """Change one setting: config set max_per_day 2.50"""
+    name = registry.config().store(name, value)
+    current = registry.config().load()
+    why = f", because {current.variables[name]} overrides the file here" if name in current.variables else ""
+    click.echo(f"{name} = {current.shown(name)}{why}")
+
+
+@main.group()
+def wallet() -> None:
+    """Make, import or show the wallet."""
+
+
+def _store_wallet(is_new: bool) -> None:
+    stored, console = Wallet(find_home()), TerminalConsole(reads_pipe=True)
+    stored.refuse_to_overwrite()
+    signer = random_signer() if is_new else Signer(Secret(console.prompt("Private key: ", secret=True) or ""), "That")
+    if stored.create(signer, console.prompt) == "keyring":
+        backup = "The key is in your OS keyring. Back it up now: `sandbox-kernel wallet backup FILE`."
+    else:
+        backup = f"Back up {stored.path} and its password now."
+    click.echo(f"Wallet {signer.address}\n{backup} Without a backup, losing this machine loses the money.")
+    click.echo("Next, fund it with a little USDC on Base: `sandbox-kernel wallet show`.")
+
+
+@wallet.command("new")
+def new_wallet() -> None:
+    """Make a new wallet. An existing one is never replaced."""
+    _store_wallet(is_new=True)
+
+
+@wallet.command("import")
+def import_wallet() -> None:
+    """Store a private key, typed at a hidden prompt or piped in."""
+    _store_wallet(is_new=False)
+
+
+@wallet.command("backup")
+@click.argument("file", type=_PATH)
+def back_up_wallet(file: Path) -> None:
+    """Write the wallet to FILE, encrypted with a password."""
+    stored = Wallet(find_home())
+    stored.back_up(file, TerminalConsole(reads_pipe=True).prompt)
+    click.echo(f"Wrote {file}. To restore it, copy it to {stored.path}.")
+
+
+@wallet.command("show")
+def show_wallet() -> None:
+    """Show the address, the balance, and a QR code for funding."""
+    with _turn() as turn:
+        turn.console.show(reports.wallet(turn))

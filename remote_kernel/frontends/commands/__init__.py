@@ -1,0 +1,1 @@
+"""`%%sandbox` and `%sandbox` lines, and notebooks that hold them, for every front end."""

@@ -1,0 +1,37 @@
+"""Carries out a `%sandbox` line."""
+
+from argparse import Namespace
+
+from ...executors.turn import Turn
+from ...model.events import Answer
+from ...model.units import parse_seconds
+from ...session import files
+from ...session.folder import Folder
+from ...session.session import Session
+from . import reports
+from .directives import HELP
+
+
+def run_command(given: Namespace, session: Session, folder: Folder, turn: Turn) -> None:
+    match given.command:
+        case "use":
+            lifetime = parse_seconds(given.lifetime) if given.lifetime else None
+            answer = Answer(" ".join(session.use(given.provider, turn, given.gpu, lifetime)))
+        case "providers":
+            answer = reports.providers(session.provider.name)
+        case "status":
+            answer = reports.status(session)
+        case "spend":
+            answer = reports.spend(turn, given.export)
+        case "wallet":
+            answer = reports.wallet(turn)
+        case "upload":
+            answer = Answer(files.upload(session, folder, given.paths, turn))
+        case "download":
+            answer = Answer(files.download(session, folder, given.paths, turn, given.force))
+        case "reset":
+            session.reset(turn)
+            answer = Answer("All variables and files in the sandbox are forgotten.")
+        case _:
+            answer = Answer(HELP, f"<pre>{HELP}</pre>")
+    turn.console.show(answer)

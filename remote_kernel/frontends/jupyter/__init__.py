@@ -1,0 +1,1 @@
+"""The wrapper kernel, and the magics in an ordinary one."""

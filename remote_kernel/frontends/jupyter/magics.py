@@ -1,0 +1,178 @@
+"""`%%sandbox` and `%sandbox` in an ordinary IPython kernel. Heavy modules load in the background."""
+
+import atexit
+import sys
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.error import UsageError as MagicUsageError
+from IPython.core.magic import no_var_expand
+
+from ...errors import RemoteError, SandboxError, UsageError
+from ...model.cells import Cell
+from ...model.results import Result
+from ...model.units import listing
+from ...system.import_guard import guarded
+from ..commands.directives import CELL_HELP, LINE_HELP, parse_command, parse_header
+from .preload import Preload, notebook_name
+
+if TYPE_CHECKING:
+    from ...executors.turn import Turn
+    from ...model.console import Console
+    from ...session.folder import Folder
+    from ...session.session import Session
+
+_TO_PRACTISE = "run this line in a cell, and then your cell again:\n      %env SANDBOX_KERNEL_PRACTICE=1"
+
+
+class SandboxMagics:
+    def __init__(self, shell: Any) -> None:
+        self.shell = shell
+        self.preload = Preload()
+        self._session: Session | None = None
+        self._folder: Folder | None = None
+        self._rehearsal: Session | None = None
+        self._lock = threading.Lock()
+        self._cell_text = ""
+
+    def note_cell(self, info: Any) -> None:
+        self._cell_text = info.raw_cell or ""
+
+    def _begin(self, console: "Console", practice: bool) -> tuple["Session", "Folder", "Turn"]:
+        from ...session.folder import Folder
+        from ...session.session import Session
+
+        with self._lock:
+            if not (self._session and self._folder):
+                request = getattr(self.shell, "parent_header", None) or {}
+                self._session = Session(None, notebook_name(request.get("metadata", {})), _TO_PRACTISE)
+                self._folder = Folder()
+                atexit.register(self._session.close)
+            turn = self._session.begin(console)
+            if not practice:
+                return self._session, self._folder, turn
+            self._rehearsal = self._session.rehearsal()
+            return self._rehearsal, self._folder, self._rehearsal.begin(console)
+
+    @no_var_expand
+    def command(self, line: str) -> None:
+        self._show_errors(lambda console: self._run_command(line, console), owns_cell=False)
+
+    @no_var_expand
+    def cell(self, line: str, body: str) -> None:
+        owns_cell = self._cell_text.lstrip().startswith("%%sandbox")
+        self._show_errors(lambda console: self._run_cell(line, body, console), owns_cell)
+
+    command.__doc__, cell.__doc__ = LINE_HELP, CELL_HELP
+
+    def _show_errors(self, action: Callable[["Console"], None], owns_cell: bool) -> None:
+        with guarded():
+            self.preload.join()
+            from ..ambient import shell_console
+
+            console = shell_console(self.shell, owns_cell)
+            try:
+                return action(console)
+            except (SandboxError, KeyboardInterrupt) as error:
+                failure = _without_local_frames(error)
+            finally:
+                console.finish()
+        raise failure  # outside the `except`, or IPython might show the chain after all
+
+    def _run_command(self, line: str, console: "Console") -> None:
+        from ..commands.commands import run_command
+
+        command = parse_command(line)
+        run_command(command, *self._begin(console, command.practice))
+
+    def _run_cell(self, line: str, body: str, console: "Console") -> None:
+        from ...session import files
+        from ...session.fanout import FanOut
+        from ...state import variables
+
+        header, names = parse_header(line), self.shell.user_ns
+        for name in (*header.inputs, *header.mapped.values()):
+            if name not in names:
+                raise UsageError(f"`{name}` is not defined here, so it cannot be sent. Nothing was charged.")
+        inputs = variables.encode({name: names[name] for name in header.inputs})
+        cell = Cell(body, header.options, self.shell.displayhook.prompt_count, *inputs)
+        session, folder, turn = self._begin(console, header.practice)
+        if not header.mapped:
+            names.update(files.run_cell(session, folder, cell, turn).variables)
+            return
+        lists = {name: names[source] for name, source in header.mapped.items()}
+        fan_out = FanOut(session, turn, cell.options.provider, shows_outputs=True)
+        is_empty = False
+        try:
+            files.offering(session, folder, cell, turn, lambda: fan_out.run_map(cell, lists))
+            is_empty = not fan_out.results
+        finally:
+            # Keep what was paid for. Where nothing ran, the old values are worth more than a list of None.
+            has_results = any(result.status in ("ok", "failed") for result in fan_out.results)
+            if is_empty or has_results:
+                for name in cell.options.outputs:
+                    names[name] = [result.variables.get(name) for result in fan_out.results]
+        if any(result.error for result in fan_out.results):
+            kept = " The -o variables are as they were."
+            if has_results:
+                kept = " Their places in the -o lists hold None; the other results are kept."
+            raise _map_error(fan_out.results, kept if cell.options.outputs else "")
+
+    def complete(self, context: Any) -> dict[str, Any]:
+        """An IPython matcher for the magics' own words, and for the sandbox's names in a `%%sandbox` cell."""
+        text, matches = context.full_text, []
+        if text.lstrip().startswith("%%sandbox") or context.text_until_cursor.startswith("%sandbox "):
+            cursor = sum(len(line) + 1 for line in text.split("\n")[: context.cursor_line]) + context.cursor_position
+            is_practice = "--practice" in text.lstrip().partition("\n")[0]
+            with guarded():
+                self.preload.join()
+                from .editing import complete
+
+                found, start = complete(text, cursor, self._rehearsal if is_practice else self._session)
+            if cursor - start <= len(context.token):
+                matches = [context.token.removesuffix(text[start:cursor]) + match for match in found]
+        simple = sys.modules["IPython.core.completer"].SimpleCompletion
+        return {"completions": [simple(match) for match in matches], "suppress": bool(matches)}
+
+    complete.matcher_api_version, complete.matcher_priority = 2, 101  # type: ignore[attr-defined]
+
+
+def _map_error(results: list[Result], kept: str) -> RemoteError:
+    from ...outputs.translate import safe_error
+
+    errors = [result.error for result in results if result.error]
+    by_status: dict[str, list[str]] = {}
+    for index, result in enumerate(results):
+        if result.error:
+            by_status.setdefault(result.status, []).append(str(index))
+    summary = "; ".join(f"{status}: item {listing(items)}" for status, items in by_status.items())
+    error = safe_error("MapError", f"{len(errors):,} of {len(results):,} items gave no result ({summary}).{kept}")
+    error.traceback[:0] = [*errors[0].traceback, ""]
+    return error
+
+
+def _without_local_frames(error: BaseException) -> Exception:
+    """An exception that IPython shows by the remote name and traceback alone."""
+    from ...outputs.translate import error_output
+
+    if type(error) is UsageError:
+        return MagicUsageError(str(error))
+    shown = error_output(error)
+    members = {"_render_traceback_": lambda self: shown["traceback"], "__str__": lambda self: shown["evalue"]}
+    if isinstance(error, RemoteError):
+        return type(error.name, (RemoteError,), members)(error.name, error.value, error.traceback)
+    copy = type(shown["ename"], (type(error),), {**members, "__init__": BaseException.__init__})(str(error))
+    vars(copy).update(vars(error))
+    return copy
+
+
+def load(shell: Any) -> None:
+    if shell.find_cell_magic("sandbox"):  # %reload_ext must not start the session cap afresh
+        return
+    magics = SandboxMagics(shell)
+    shell.register_magic_function(magics.command, "line", "sandbox")
+    shell.register_magic_function(magics.cell, "cell", "sandbox")
+    shell.events.register("pre_run_cell", magics.note_cell)
+    shell.Completer.custom_matchers.append(magics.complete)
+    magics.preload.start()

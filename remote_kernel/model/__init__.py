@@ -1,0 +1,1 @@
+"""Data, and what a front end must offer. Nothing here does I/O."""

@@ -1,0 +1,132 @@
+"""A cell ready to run: its options, and its IPython syntax turned into Python."""
+
+import ast
+import re
+import threading
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
+
+from ..errors import UsageError, expect
+
+# The runner's `magics` module implements these.
+LINE_MAGICS = (
+    "cat cd config cp env ls matplotlib mkdir mv pinfo pinfo2 pip pwd rm set_env time timeit who who_ls".split()
+)
+CELL_MAGICS = "bash capture file html javascript latex markdown sh svg time timeit writefile".split()
+_PYTHON_BODIES = ("capture", "time", "timeit")
+MAX_SOURCE_CHARACTERS = 10_000_000
+parsing = threading.RLock()  # in CPython 3.11, two parses at once can fail each other
+
+
+@dataclass(frozen=True)
+class Options:
+    provider: str | None = None
+    lang: str = "python"
+    timeout: float | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    stdin: str | None = None
+    args: str = ""
+    compiler_options: str = ""
+    fresh: bool = False
+    raw: bool = False
+    outputs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    options: Options = field(default_factory=Options)
+    number: int = 0
+    inputs: dict[str, bytes] = field(default_factory=dict)  # encoded
+    input_modules: frozenset[str] = frozenset()  # what decoding them imports
+
+    def __post_init__(self) -> None:
+        expect(self, text=str)
+        expect(self.options, stdin=str | None, args=str, compiler_options=str)
+        object.__setattr__(self, "text", as_typed(self.text))
+
+    @property
+    def is_raw(self) -> bool:
+        return self.options.raw or self.options.lang != "python"
+
+    @property
+    def is_free(self) -> bool:
+        """Nothing but blank lines and comments."""
+        code = r"\S" if self.options.lang != "python" else r"(?m)^[^\S\n]*[^\s#]"
+        return not (re.search(code, self.text) or self.inputs or self.options.outputs)
+
+    @cached_property
+    def source(self) -> str:
+        return self.text if self.is_raw else to_python(self.text)
+
+    @property
+    def input_bytes(self) -> int:
+        return sum(map(len, self.inputs.values()))
+
+    def same_work(self, other: "Cell") -> bool:
+        return (self.text, self.options, self.inputs) == (other.text, other.options, other.inputs)
+
+
+def as_typed(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+
+
+def parse(source: str) -> ast.Module | None:
+    """None if this Python cannot read it. The sandbox's may, and otherwise reports the error."""
+    with parsing:
+        try:
+            return ast.parse(source)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return None
+
+
+@lru_cache(1)
+def transformer() -> Any:
+    from IPython.core.inputtransformer2 import TransformerManager
+
+    return TransformerManager()
+
+
+def to_python(text: str) -> str:
+    """Raises UsageError, so before paying, for a magic that the sandbox does not have."""
+    if re.fullmatch(r"\s*(pip +(install|list|show|freeze)|(ls|cd|cat) +[\w./~])[^\n=(]*\s*", text) and not parse(text):
+        text = "%" + text.strip()  # IPython's automagic
+    if "%" not in text and "!" not in text.replace("!=", "") and "?" not in text and parse(text):
+        return text
+    try:
+        with parsing:
+            source: str = transformer().transform_cell(text)
+    except SyntaxError:  # the sandbox reports it, with the line
+        return text
+    tree = parse(source) if "get_ipython()" in source else None
+    for node in ast.walk(tree) if tree else ():
+        method = getattr(getattr(node, "func", None), "attr", "")
+        if isinstance(node, ast.Call) and method in ("run_line_magic", "run_cell_magic"):
+            name, *rest = [getattr(argument, "value", None) for argument in node.args] or [None]
+            _check_magic(name, method == "run_cell_magic")
+            if name in _PYTHON_BODIES and len(rest) == 2 and source.count("\n") == 1:
+                return f"get_ipython().run_cell_magic({name!r}, {rest[0]!r}, {to_python(str(rest[1]))!r})\n"
+    return source
+
+
+def _check_magic(name: Any, is_cell: bool) -> None:
+    known = CELL_MAGICS if is_cell else LINE_MAGICS
+    sign = "%%" if is_cell else "%"
+    if name in ("sandbox", "%sandbox"):
+        raise UsageError(
+            "`%%sandbox` must be the first line of a cell, and `%sandbox` lines go before or after its code."
+        )
+    if isinstance(name, str) and name not in known:
+        if name.startswith("%"):
+            raise UsageError(f"%{name} must be the very first line of its cell, above any comment.")
+        raise UsageError(f"{sign}{name} is not available in a sandbox. These are: {' '.join(sign + n for n in known)}.")
+
+
+def ends_in_semicolon(source: str) -> bool:
+    tree = parse(source) if ";" in source else None
+    if not tree or not tree.body:
+        return source.rstrip().endswith(";")
+    last = tree.body[-1]
+    line = source.split("\n")[(last.end_lineno or 1) - 1].encode()
+    return line[last.end_col_offset :].lstrip().startswith(b";")

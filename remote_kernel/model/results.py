@@ -1,0 +1,88 @@
+"""What running a cell or a job gives back."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, Literal
+
+from ..errors import RemoteError
+
+Output = dict[str, Any]  # shaped like an output in a notebook file
+Status = Literal["ok", "failed", "not run", "unknown"]
+
+
+class Collector:
+    """Keeps outputs as a front end would: streams joined, displays updated, clears obeyed."""
+
+    def __init__(self, displays: dict[str, list[Output]] | None = None) -> None:
+        """Collectors that share `displays` can update one another's outputs, as cells can."""
+        self.outputs: list[Output] = []
+        self._displays = {} if displays is None else displays
+        self._clear_next = False
+
+    def add(self, output: Output) -> None:
+        kind, output = output["output_type"], dict(output)
+        identity = output.pop("transient", {}).get("display_id")
+        if kind == "clear_output":
+            self._clear_next = output["wait"]
+            if not output["wait"]:
+                self.outputs = []
+            return
+        for earlier in self._displays.get(identity, ()):
+            earlier.update(data=output["data"], metadata=output["metadata"])
+        if kind == "update_display_data":
+            return
+        if self._clear_next:
+            self.outputs, self._clear_next = [], False
+        if kind == "stream" and self.outputs and self.outputs[-1].get("name") == output["name"]:
+            self.outputs[-1]["text"] += output["text"]
+            return
+        self.outputs.append(output)
+        if identity:
+            self._displays.setdefault(identity, []).append(output)
+
+
+@dataclass(repr=False)
+class Result:
+    provider: str
+    status: Status = "ok"
+    error: RemoteError | None = None
+    exit_code: int | None = None
+    variables: dict[str, Any] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    cost: Decimal = Decimal(0)
+    seconds: float = 0.0
+    collector: Collector = field(default_factory=Collector)
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def outputs(self) -> list[Output]:
+        """As they would be saved in a notebook."""
+        return self.collector.outputs
+
+    @property
+    def stdout(self) -> str:
+        return "".join(output["text"] for output in self.outputs if output.get("name") == "stdout")
+
+    @property
+    def stderr(self) -> str:
+        return "".join(output["text"] for output in self.outputs if output.get("name") == "stderr")
+
+    @property
+    def text(self) -> str | None:
+        """The last expression, as IPython prints it."""
+        results = [output for output in self.outputs if output["output_type"] == "execute_result"]
+        return results[-1]["data"].get("text/plain") if results else None
+
+    def fail(self, error: RemoteError, status: Status = "failed") -> None:
+        self.status, self.error = status, error
+
+    def raise_for_error(self) -> None:
+        if self.error:
+            raise self.error
+
+    def __repr__(self) -> str:
+        detail = str(self.error) if self.error else self.text or self.stdout
+        return f"<Result {self.status} on {self.provider}, ${self.cost:f}: {detail[:70]!r}>"

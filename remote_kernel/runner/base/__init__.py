@@ -1,0 +1,1 @@
+"""What the whole runner stands on."""

@@ -1,0 +1,24 @@
+"""The user's namespace, and what goes with it whichever shell runs the cells."""
+
+from __future__ import annotations
+
+import builtins
+import sys
+from typing import Any, Callable
+
+from .placeholder import present
+
+
+class Main(type(sys)):  # type: ignore[misc]
+    def __getattribute__(self, name: str) -> Any:
+        return present(super().__getattribute__(name))
+
+
+main: Any = Main("__main__", "Automatically created module for IPython interactive environment")
+user_ns: dict[str, Any] = main.__dict__
+user_ns.update(__builtins__=builtins, __builtin__=builtins)
+shell: Any = None  # the one that runs the cells
+folder = ""  # the working directory at the start
+config: dict[str, Any] = {}  # what magics have set; it is saved with the variables
+statements: list[Any] = []  # those run since the last save, for their imports
+after_cell: list[Callable[[], Any]] = []

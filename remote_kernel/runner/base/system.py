@@ -1,0 +1,35 @@
+"""Pipes and folders, for the supervisor and its worker alike."""
+
+from __future__ import annotations
+
+import marshal
+import os
+from typing import Any
+
+
+def write_all(descriptor: int, data: bytes | memoryview) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
+
+
+def post(descriptor: int, message: Any) -> None:
+    """Send a message between the supervisor and its worker."""
+    data = marshal.dumps(message)
+    write_all(descriptor, len(data).to_bytes(4, "big") + data)
+
+
+def work_folder(token: str) -> str:
+    """The same path on every call, so that a path kept in a variable stays true."""
+    return f"{'/workspace' if os.access('/workspace', os.W_OK) else '/tmp'}/sandbox-{token}"
+
+
+def remove_tree(path: str) -> None:
+    try:
+        os.rmdir(path)
+    except FileNotFoundError:
+        pass
+    except OSError:
+        import shutil
+
+        shutil.rmtree(path, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Restores what a cell needs, and reports what it changed."""

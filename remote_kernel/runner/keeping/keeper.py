@@ -1,0 +1,134 @@
+"""Restores the namespace from a snapshot. `wire.names` describes names and their places.
+
+Values that share a mutable object are in one group, so groups load and change independently.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...wire.messages import Changes, Order, State
+from ...wire.names import IMPORT, is_file, is_library
+from ..base import compiler, imports, placeholder, registry
+from ..base.channel import channel
+from ..base.namespace import user_ns
+from ..base.placeholder import LOST, Placeholder
+from ..pickling.dump import dump
+from . import libraries
+from .save import Record, Save
+
+
+class Keeper:
+    def __init__(self) -> None:
+        self.record = Record()
+        self.library_places: dict[str, tuple[str, Any]] = {}  # as they arrived
+        self.blobs: dict[str, bytes] = {}  # arrived, not yet loaded
+        self.waiting: dict[str, list[placeholder.State]] = {}  # the placeholders of each unloaded group
+        self.touched: set[str] = set()  # errors raised by placeholders in this cell
+        self.saves = True
+        libraries.watch(self.load_library)
+
+    def receive(self, state: State, blobs: dict[str, bytes], limit: int) -> None:
+        record = self.record
+        record.limit = limit
+        record.described.update(state["described"])
+        self.saves = state["save"]
+        self.blobs.update(blobs)
+        places: dict[str, tuple[str, Any]] = dict(state["names"])
+        places.update({name: (LOST, ("earlier", message)) for name, message in state["lost"].items()})
+        for name, place in places.items():
+            if is_file(name):
+                record.folder().restore(name, place, self.blobs.get(place[0]))
+            elif name in record.places:
+                continue
+            elif is_library(name):
+                self.library_places[name] = place
+            else:
+                user_ns[name] = Placeholder(placeholder.State(self, name, place))
+                self.waiting.setdefault(place[0], []).append(Placeholder.state(user_ns[name]))
+            record.places[name] = place
+            if place[0] == LOST:
+                compiler.guarded_names.add(name)
+        for name in filter(is_file, places):
+            self.blobs.pop(places[name][0], None)
+
+    def restore(self, names: list[str] | None) -> None:
+        """Load the values of `names`, or all that have arrived."""
+        with channel:
+            for name in self.library_places:
+                if libraries.is_due(name):
+                    self.load_library(name)
+            for name in list(user_ns) if names is None else names:
+                value = user_ns.get(name)
+                if type(value) is Placeholder:
+                    self.load(Placeholder.state(value))
+            self.swap_in()
+            for callback in registry.after_restore:
+                callback()
+
+    def load_library(self, name: str) -> None:
+        if name in self.library_places:
+            with channel:
+                self._load_group(self.library_places[name][0])
+                self.swap_in()
+
+    def load(self, state: placeholder.State) -> None:
+        group, detail = state.place
+        if group == IMPORT and not state.loaded:
+            module, _, attribute = detail.partition(" ")
+            try:
+                state.value = imports.load(module)
+                if attribute:
+                    state.value = getattr(__import__(module, fromlist=[attribute]), attribute)
+                    self.record.imported[state.name] = (module, attribute)
+                state.loaded = True
+            except Exception as error:
+                self._fail(state, error)
+        self._load_group(group)
+
+    def _fail(self, state: placeholder.State, error: BaseException) -> None:
+        state.problem = f"{type(error).__name__}: {error}"
+        compiler.guarded_names.add(state.name)
+
+    def _load_group(self, group: str) -> None:
+        if group not in self.blobs:
+            return
+        from ..pickling.load import Failure, loads
+
+        values = loads(self.blobs.pop(group))
+        failed = {index for index, value in enumerate(values) if isinstance(value, Failure)}
+        for state in self.waiting.pop(group, ()):
+            value = values[min(state.place[1], len(values) - 1)]
+            if not isinstance(value, Failure):
+                state.value = value
+                state.loaded = True
+                continue
+            self._fail(state, value.error)
+            if len(failed) < len(values):  # the rest may change now, so this one could only go stale
+                state.place = (LOST, ("unloadable", state.problem))
+        identities: list[Any] = [id(value) for value in values]
+        for name, (other, index) in self.library_places.items():
+            if other == group and index not in failed:
+                libraries.apply(name, values[index])
+                identities[index] = name
+        try:
+            # Some values pickle differently once loaded, so changes are judged against a dump made now.
+            digest = dump(values, self.record.limit, set(map(id, values))).digest
+            self.record.known[digest, tuple(identities)] = group
+        except Exception:
+            pass
+
+    def swap_in(self) -> None:
+        for name, value in list(user_ns.items()):
+            if type(value) is Placeholder and Placeholder.state(value).loaded:
+                user_ns[name] = Placeholder.state(value).value
+
+    def finish(self, cell: Order, failure: type | None) -> Changes:
+        if not (failure and issubclass(failure, placeholder.Missing)):
+            for message in self.touched:  # the cell swallowed the error; it must not pass in silence
+                channel.notice(message)
+        self.touched = set()
+        if not self.saves:
+            return {}
+        with channel:
+            return Save(self.record, cell["source"]).changes(cell["number"])

@@ -1,0 +1,222 @@
+"""Saves the namespace after a cell, and works out what changed."""
+
+from __future__ import annotations
+
+import _ast
+import os
+import sys
+from typing import Any
+
+from ...wire.messages import About, Changes, SavedGroup
+from ...wire.names import IMPORT, is_library, is_result
+from ..base import compiler, namespace
+from ..base.namespace import user_ns
+from ..base.placeholder import LOST, Placeholder
+from ..pickling.dump import Dump, dump
+from ..pickling.reducing import ATOMS, TooLarge
+from . import libraries
+
+RESULT_BYTES = 256_000  # `_` is rarely used, so it may not cost much
+Module = type(sys)
+_NOT_SAVED = {*vars(Module("")), "__builtins__", "__builtin__", "__warningregistry__"}
+
+
+class Record:
+    """What is remembered from one save to the next."""
+
+    def __init__(self) -> None:
+        self.limit = 0  # on one group
+        self.places: dict[str, tuple[str, Any]] = {}  # as the client knows them
+        self.described: set[str] = set()  # types whose attributes the client knows
+        self.known: dict[Any, str] = {}  # group ids by content and identity, to tell what is unchanged
+        self.imported: dict[str, tuple[str, str]] = {}
+        self.settled: dict[int, tuple[Any, tuple[str, Any]]] = {}  # small immutable values, by id, with their places
+        self.too_large: dict[str, int] = {}  # the ids of such values, by name
+        self.compressed_sizes: dict[bytes, int] = {}  # of large dumps, by digest
+        self.files: Any = None
+
+    def folder(self) -> Any:
+        if not self.files:
+            from .files import Folder
+
+            self.files = Folder()
+        return self.files
+
+
+class Save:
+    """One pass over the namespace after a cell."""
+
+    def __init__(self, record: Record, source: str) -> None:
+        self.record, self.source = record, source
+        self.places: dict[str, tuple[str, Any]] = {}
+        self.groups: dict[str, SavedGroup] = {}
+        self.known: dict[Any, str] = {}
+        self.settled: dict[int, tuple[Any, tuple[str, Any]]] = {}
+        self.names: dict[int, list[str]] = {}  # this and the next are by the value's id
+        self.values: dict[int, Any] = {}
+
+    def changes(self, number: int) -> Changes:
+        record, before = self.record, self.record.places
+        self._note_imports()
+        for name, value in (*list(user_ns.items()), *libraries.collect().items()):
+            if type(name) is str and name not in _NOT_SAVED:
+                self._sort(name, value)
+        for name, place in before.items():  # settings of libraries that this call never imported
+            if is_library(name) and name not in self.places and not libraries.is_live(name):
+                self.places[name] = place
+        for members in self._connect(self._dump_each()):
+            self._save_group(members)
+        if record.files or (os.path.isdir(namespace.folder) and os.listdir(namespace.folder)):
+            carried = {place[0] for place in before.values()}
+            self.places.update(record.folder().scan(carried, self.groups, record.limit))
+        record.places, record.known, record.settled = self.places, self.known, self.settled
+        deleted = dict.fromkeys(before.keys() - self.places.keys())
+        changes: Changes = {"names": deleted, "lost": {}, "groups": self.groups, "about": {}, "members": {}}
+        for name, place in self.places.items():
+            if place == before.get(name):
+                continue
+            changes["names"][name] = None if place[0] == LOST else place
+            if place[0] == LOST:
+                changes["lost"][name] = {"reason": place[1][0], "detail": place[1][1][:280], "cell": number}
+            if name in user_ns:
+                _describe(name, user_ns[name], changes, record.described)
+        return changes
+
+    def _note_imports(self) -> None:
+        nodes = namespace.statements[:]
+        namespace.statements.clear()
+        for node in nodes:
+            if isinstance(node, _ast.Import):
+                libraries.note_imports(alias.name for alias in node.names)
+            elif isinstance(node, _ast.ImportFrom) and node.module in sys.modules:
+                libraries.note_imports([node.module, *(f"{node.module}.{a.name}" for a in node.names)])
+                for alias in node.names:
+                    everything = (n for n in dir(sys.modules[node.module]) if n in user_ns)
+                    for name in everything if alias.name == "*" else [alias.name]:
+                        self.record.imported[alias.asname or name] = (node.module, name)
+            for block in ("body", "orelse", "handlers", "finalbody"):
+                nodes += getattr(node, block, ())
+
+    def _sort(self, name: str, value: Any) -> None:
+        if id(value) in self.record.settled and name not in self.record.imported:
+            self.settled[id(value)] = self.record.settled[id(value)]
+            self.places[name] = self.settled[id(value)][1]
+            return
+        if type(value) is Placeholder:
+            state = Placeholder.state(value)
+            if not state.loaded:
+                self.places[name] = state.place
+                return
+            value = state.value
+        module, attribute = self.record.imported.get(name) or libraries.owner(value)
+        if attribute and getattr(sys.modules.get(module), attribute, self) is value:
+            self.places[name] = (IMPORT, f"{module} {attribute}")
+        elif issubclass(type(value), Module) and getattr(value, "__spec__", None):
+            self.places[name] = (IMPORT, value.__name__)
+        else:
+            self.values[id(value)] = value
+            self.names.setdefault(id(value), []).append(name)
+
+    def _lose(self, key: int, error: BaseException) -> None:
+        why = ("unsaveable", str(error))
+        if isinstance(error, TooLarge):
+            why = ("too large", f"{error.limit:,}")
+            self.record.too_large.update(dict.fromkeys(self.names[key], key))
+        self.places.update(dict.fromkeys(self.names[key], (LOST, why)))
+
+    def _dump_each(self) -> dict[int, Dump]:
+        record, dumps = self.record, {}
+        # A short string may be shared by chance; joining groups over it would only cost bytes.
+        watched = {key for key, v in self.values.items() if type(v) not in (str, bytes, tuple) or len(v) > 20}
+        watched |= {key for key, value in self.values.items() if type(value) is tuple and value}
+        for key, value in self.values.items():
+            if self._is_still_lost(key):
+                continue
+            thrifty = all(map(is_result, self.names[key]))
+            try:
+                dumped = dump([value], RESULT_BYTES if thrifty else record.limit, watched, thrifty)
+                self._check_size(dumped)
+                dumps[key] = dumped
+            except Exception as error:
+                self._lose(key, error)
+        return dumps
+
+    def _is_still_lost(self, key: int) -> bool:
+        """A resident need not find out after every cell that a value which the cell left alone is too large."""
+        record, names = self.record, self.names[key]
+        for name in names:
+            if record.too_large.get(name) != key or name in self.source or record.places.get(name, [""])[0] != LOST:
+                return False
+        self.places.update({name: record.places[name] for name in names})
+        return True
+
+    def _check_size(self, dumped: Dump) -> None:
+        """The answer is remembered: a resident asks after every cell."""
+        limit, sizes = self.record.limit, self.record.compressed_sizes
+        if dumped.size <= limit:
+            return
+        if dumped.digest not in sizes:
+            sizes[dumped.digest] = len(dumped.compressed(limit))
+        if sizes[dumped.digest] > limit:
+            raise TooLarge(limit)
+
+    def _connect(self, dumps: dict[int, Dump]) -> list[dict[int, Dump]]:
+        holder = {key: key for key in dumps}  # of each shared object, the first value that holds it
+        group_of = {key: {key: dumped} for key, dumped in dumps.items()}
+        for key, dumped in dumps.items():
+            for other in {holder.setdefault(shared, key) for shared in dumped.shared}:
+                small, large = sorted((group_of[key], group_of[other]), key=len)
+                if small is not large:
+                    large.update(small)
+                    group_of.update(dict.fromkeys(small, large))
+        return list({id(group): group for group in group_of.values()}.values())
+
+    def _save_group(self, members: dict[int, Dump]) -> None:
+        # Parts come before what contains them, so a value that will not load spoils no other.
+        keys = sorted(members, key=lambda key: members[key].size)
+        while keys:
+            try:
+                dumped = members[keys[0]]
+                if len(keys) > 1:
+                    dumped = dump([self.values[key] for key in keys], self.record.limit, set(keys))
+                return self._place(keys, dumped)
+            except Exception as error:
+                self._lose(keys.pop(), error)
+        return None
+
+    def _place(self, keys: list[int], dumped: Dump) -> None:
+        # A library's settings are a new dict each time, so they are known by name.
+        identities = tuple(self.names[key][0] if is_library(self.names[key][0]) else key for key in keys)
+        group = self.record.known.get((dumped.digest, identities))
+        if not group:
+            self._check_size(dumped)
+            group = os.urandom(6).hex()
+            self.groups[group] = dumped.as_group(self.record.limit)
+        self.known[dumped.digest, identities] = group
+        for index, key in enumerate(keys):
+            self.places.update(dict.fromkeys(self.names[key], (group, index)))
+        value = self.values[keys[0]]
+        if len(keys) == 1 and type(value) in ATOMS and dumped.size < 30:
+            self.settled[keys[0]] = value, (group, 0)  # holding the value keeps the id its own
+
+
+def _describe(name: str, value: Any, changes: Changes, described: set[str]) -> None:
+    """Add what the client needs for `%sandbox status`, completion and help."""
+    kind = type(value)
+    if kind is Placeholder or is_result(name):
+        return
+    about: About = {"type": f"{kind.__module__}.{kind.__qualname__}", "source": "", "doc": "", "members": ""}
+    changes["about"][name] = about
+    try:
+        if getattr(value, "__module__", None) == "__main__" and callable(value):
+            code = getattr(getattr(value, "__init__", 0) if isinstance(value, type) else value, "__code__", None)
+            lines = compiler.lines.get(code.co_filename, [])[code.co_firstlineno - 1 :][:12] if code else []
+            about["source"] = "".join(lines)[:600]
+            about["doc"] = (value.__doc__ or "")[:1000]
+        if kind is Module or getattr(value, "__module__", None) == "__main__":
+            about["members"] = " ".join(n for n in dir(value) if n[0] != "_")[:20_000]
+        elif kind.__module__ != "builtins" and about["type"] not in described:
+            described.add(about["type"])
+            changes["members"][about["type"]] = " ".join(n for n in dir(kind) if n[0] != "_")[:20_000]
+    except Exception:  # an object may refuse to be looked at
+        pass

@@ -1,0 +1,103 @@
+"""Chooses how to pickle each object that is not plain data."""
+
+from __future__ import annotations
+
+import sys
+import types
+from typing import Any
+
+from ..base import imports, registry
+from ..base.channel import stderr, stdout
+from ..base.placeholder import Placeholder, present
+from . import functions, rebuild
+from .reducing import Notes, attribute, identity, is_importable, is_native
+
+_ODD_MODULES = "builtins io re weakref weakrefset functools typing decimal pathlib struct sqlite3".split()
+_ORDINARY = (complex, range, slice, bytearray, types.BuiltinFunctionType, object)
+_owned: dict[str, tuple[int, dict[int, str]]] = {}
+
+
+def _package(module: str | None) -> str:
+    return (module or "builtins").partition(".")[0]
+
+
+def _owner(value: Any) -> tuple[str, str] | None:
+    """Where its type's module keeps `value`: `os.environ`, `rcParams`, the generator behind `random`."""
+    name = type(value).__module__
+    module = sys.modules.get(name)
+    if module is None or name == "__main__" or imports.is_own(getattr(module, "__spec__", None)):
+        return None
+    names = vars(module)
+    if _owned.get(name, [0])[0] != len(names):
+        _owned[name] = len(names), {id(item): key for key, item in names.items() if key != "_"}
+    key = _owned[name][1].get(id(value))
+    return (name, key) if key and names.get(key) is value else None
+
+
+def _by_name(module: str, name: str, notes: Notes, usual: Any) -> Any:
+    if _package(module) == _package(__name__):
+        return rebuild.reference(module, name)
+    notes.modules.add(_package(module))
+    return usual
+
+
+def reduce(value: Any, notes: Notes) -> Any:
+    kind: Any = type(value)
+    if value is rebuild.find:
+        return NotImplemented
+    if kind is Placeholder:
+        return identity, (present(value),)
+    if value is stdout or value is stderr:
+        return attribute, ("sys", value.name)
+    if kind is types.FunctionType or issubclass(kind, type):
+        if is_importable(value):
+            return _by_name(value.__module__, value.__qualname__, notes, NotImplemented)
+        notes.shared[id(value)] = value
+        if kind is types.FunctionType:
+            return functions.reduce_function(value, notes)
+        from .classes import reduce_class
+
+        return reduce_class(value, notes)
+    if issubclass(kind, types.ModuleType):
+        if value is not sys.modules.get(value.__name__, sys):
+            return kind, (value.__name__,), dict(vars(value))
+        return _by_name(value.__name__, "", notes, (attribute, (value.__name__, "")))
+    if kind is types.CodeType:
+        return functions.reduce_code(value)
+    owner = _owner(value)
+    if owner:
+        return _by_name(*owner, notes, (attribute, owner))
+    if kind not in notes.kinds:
+        notes.kinds[kind] = not (is_importable(kind) or is_native(kind))
+        if _package(kind.__module__) not in ("__main__", _package(__name__)):
+            notes.modules.add(_package(kind.__module__))
+    if kind is types.BuiltinFunctionType:
+        notes.modules.add(_package(value.__module__))
+    is_users = notes.kinds[kind]
+    if is_users or kind.__hash__ in (None, object.__hash__):  # what hashes by value does not change
+        notes.shared[id(value)] = value
+    return _reduce_object(value, kind, notes, is_users)
+
+
+def _reduce_object(value: Any, kind: Any, notes: Notes, is_users: bool) -> Any:
+    if kind is types.CellType:
+        return functions.reduce_cell(value)
+    if kind is types.MethodType:
+        return functions.make_method, (value.__func__, value.__self__)
+    for package in dict.fromkeys(_package(parent.__module__) for parent in kind.__mro__):
+        reduction = registry.reducers[package](value, notes) if package in registry.reducers else None
+        if reduction:
+            return reduction
+    if "logging" in sys.modules and isinstance(value, sys.modules["logging"].Handler):
+        from .stdlib import reduce_handler
+
+        return reduce_handler(value)
+    if is_users or isinstance(value, BaseException):
+        from .classes import reduce_instance
+
+        return reduce_instance(value, notes)
+    if _package(kind.__module__).lstrip("_") in _ODD_MODULES and kind not in _ORDINARY:
+        from . import stdlib
+
+        return stdlib.reduce(value, notes)
+    return NotImplemented

@@ -1,0 +1,125 @@
+"""Entry point on a provider that keeps processes: a supervisor that answers one `Question` a call.
+
+Each run has a sequence number and starts at most once. Its events are kept until the next run, so a lost reply
+can be asked for again.
+"""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import socket
+import time
+import zlib
+
+from ...wire import frames
+from ...wire.messages import Question, Refusal, Request, ResidentRequest
+from ..base import system
+from .supervisor import SHARING_SECONDS, Supervisor
+
+
+class Resident(Supervisor):
+    def __init__(self) -> None:
+        super().__init__()
+        self.listener = socket.socket(fileno=os.dup(0))
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        self.callers: dict[socket.socket, tuple[Question, float]] = {}  # each with its deadline
+        self.replies: dict[str, bytes] = {}  # the latest, by marker
+        self.sequence = 0  # of the run in hand
+        self.closed_to = 0  # a run up to this number that arrives late is refused
+        if os.path.exists("closed"):  # by an earlier supervisor, or by a relay that found none
+            with open("closed") as file:
+                self.closed_to = int(file.read() or 0)
+        self.expires = time.monotonic() + 60
+
+    def serve(self) -> None:
+        while time.monotonic() < self.expires:
+            if self.watch([self.listener]):
+                self._answer(self.listener.accept()[0])
+            for connection, (question, deadline) in list(self.callers.items()):
+                if not self.running or time.monotonic() > deadline:
+                    self._respond(connection, question, self.reply(question["first_event"]))
+            if self.sequence and not self.running and not self.request["keep"]:
+                self.kill()
+        self.kill()
+        if self.sequence and not self.request["keep"]:  # a session's folder may be its next resident's by now
+            system.remove_tree(system.work_folder(self.request["token"]))
+        system.remove_tree(os.getcwd())
+
+    def _respond(self, connection: socket.socket, question: Question, body: bytes) -> None:
+        self.callers.pop(connection, None)
+        marker, position = question["marker"], question["position"]
+        self.replies = dict(list(self.replies.items())[-1:], **{marker: body})  # a poll and a stop can cross
+        part = len(body).to_bytes(4, "big") + body[position : position + question["length"]]
+        with connection:
+            try:
+                connection.sendall(frames.frame(part, marker))
+            except OSError:  # the caller's `exec` was ended; it will ask again
+                pass
+
+    def _answer(self, connection: socket.socket) -> None:
+        line = connection.makefile().readline()
+        if not line.endswith("\n"):  # its `exec` was ended before it spoke
+            return connection.close()
+        question: Question = json.loads(line)
+        verb = question["verb"]
+        if verb == "quit":
+            self.expires = 0
+            return connection.close()
+        if verb == "more":
+            return self._respond(connection, question, self.replies.get(question["marker"], b""))
+        self.callers[connection] = (question, time.monotonic() + question["wait"])
+        refusal: Refusal | None = "forgotten run"
+        if question["sequence"] > self.closed_to:
+            self.closed_to = question["sequence"]
+            with open("closed", "w") as file:
+                file.write(str(self.closed_to))
+            refusal = self._run(question) if verb == "run" else "unknown run"
+        if refusal and question["sequence"] != self.sequence:
+            self._respond(connection, question, frames.encode(frames.refusal(refusal)))
+        elif verb == "stop":
+            self.stop("interrupt")
+        return None
+
+    def _run(self, question: Question) -> Refusal | None:
+        with open("cargo", "rb") as file:
+            cargo = file.read(question["cargo_bytes"])
+        if zlib.crc32(cargo) != question["cargo_crc"]:
+            return "damaged upload"
+        request: ResidentRequest
+        request, blobs = frames.open_cargo(cargo)
+        if request["restart"] or self.running:
+            self.kill()
+        if not request["restart"] and not self.pid:
+            return "interpreter died"
+        self.sequence = question["sequence"]
+        _fit(request, question["usable"])
+        lasts = question["usable"] if request["keep"] else request["cells"][0]["seconds"]
+        self.expires = time.monotonic() + lasts + 180
+        if request["evict"]:
+            _evict(request["evict"])
+        self.begin(request, blobs, [self.listener, *self.callers])
+        return None
+
+
+def _fit(request: Request, usable: float) -> None:
+    """Cut the cells' time to what the sandbox has left. A further cell starts only if all of its own is left."""
+    request["limits"]["seconds"] = usable
+    cells = request["cells"]
+    for cell in cells:
+        if not cell["has_timeout"]:
+            cell["seconds"] = max(1, min(cell["seconds"], usable - (SHARING_SECONDS + 1 if cells[1:] else 0)))
+    cells[0]["seconds"] = min(cells[0]["seconds"], usable)
+
+
+def _evict(folder: str) -> None:
+    """End the resident of a kernel that has gone, which may still hold the GPU's memory."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        if not connection.connect_ex(f"{folder}/socket"):
+            connection.sendall(b'{"verb": "quit"}\n')
+
+
+def main() -> None:
+    gc.enable()
+    Resident().serve()

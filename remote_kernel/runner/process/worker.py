@@ -1,0 +1,163 @@
+"""The process that runs user code: restore what a cell reaches, run it, report what changed."""
+
+from __future__ import annotations
+
+import _signal
+import builtins
+import gc
+import marshal
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+from ...wire.messages import Changes, Order, Request
+from .. import libraries
+from ..base import channel as streams
+from ..base import imports, namespace, system
+from ..base.channel import channel
+from ..shell import small
+
+if TYPE_CHECKING:
+    from ..shell import Shell
+
+
+class TimeLimitError(BaseException):
+    pass
+
+
+class StdinNotImplementedError(EOFError):
+    pass
+
+
+def refuse_input(prompt: Any = "") -> str:
+    raise StdinNotImplementedError(
+        "a sandbox cannot wait for typing. Give the text with the cell: %%sandbox --stdin 'first\\nsecond'"
+    )
+
+
+class Worker:
+    def __init__(self, shell: Shell) -> None:
+        self.shell = shell
+        self.in_cell = False
+        self.stop: BaseException | None = None
+        self.keeper: Any = None
+        self.read_line = builtins.input
+
+    def on_signal(self, number: int, frame: Any) -> None:
+        self.stop = KeyboardInterrupt() if number == _signal.SIGINT else TimeLimitError()
+        if self.in_cell:
+            channel.interrupt(self.stop)
+
+    def set_up(self, request: Request, blobs: dict[str, bytes]) -> None:
+        is_new = not namespace.folder
+        if is_new:
+            namespace.folder = system.work_folder(request["token"])
+            if request["wipe"]:
+                system.remove_tree(namespace.folder)
+            os.makedirs(namespace.folder, exist_ok=True)
+            os.chdir(namespace.folder)
+            sys.path[0] = ""
+            sys.argv[:] = [""]
+            imports.install()
+            libraries.register()
+            self.shell.activate()
+        self.request = request
+        channel.image_bytes = request["limits"]["output"] // 2
+        if request["state"] is not None:
+            from ..keeping.keeper import Keeper
+
+            self.keeper = self.keeper or Keeper()
+            self.keeper.receive(request["state"], blobs, request["limits"]["value"])
+        if is_new:
+            gc.enable()
+
+    def run(self, cell: Order) -> None:
+        self.stop = channel.deferred = None
+        self.shell.result_failed = False
+        self._connect_stdin(cell["stdin"])
+        outer: dict[str, str | None] = {}
+        failure = None
+        try:
+            try:
+                self.in_cell = True
+                self._prepare(cell)
+                outer = {key: os.environ.get(key) for key in cell["env"]}
+                os.environ.update(cell["env"])
+                self.shell.run_cell(cell["source"], cell["number"], cell["shown"], cell["quiet"])
+                if cell["outputs"]:
+                    self._send_values(cell["outputs"])
+            finally:
+                self.in_cell = False
+        except BaseException as error:
+            if channel.forked:
+                os._exit(1)
+            from ..base.tracebacks import show_error
+
+            failure = type(error)
+            show_error(error)
+        if channel.forked:
+            os._exit(0)
+        self.shell.after_cell()
+        for key, value in outer.items():
+            os.environ.pop(key, None)
+            if value is not None:
+                os.environ[key] = value
+        changes: Changes = self.keeper.finish(cell, failure) if self.keeper else {}
+        if self.request["keep"]:
+            from . import packages
+
+            packages.report()
+        has_failed = failure or self.shell.result_failed
+        channel.send({"kind": "finished", "status": "error" if has_failed else "ok", "changes": changes})
+
+    def _prepare(self, cell: Order) -> None:
+        if self.stop:
+            raise self.stop
+        if self.request["keep"] or cell["pinned"] or cell["well_known"]:
+            from . import packages
+
+            packages.provide(cell["pinned"], cell["well_known"])
+        if self.keeper:
+            self.keeper.restore(cell["load"])
+        if cell["inputs"]:
+            from ...wire.codec import values
+
+            for name, blob in cell["inputs"].items():
+                namespace.user_ns[name] = values.loads(blob, name)
+
+    def _send_values(self, names: list[str]) -> None:
+        from ...wire.codec import values
+
+        blobs = {name: values.dumps(self.shell.ev(name), name) for name in names}
+        size, limit = sum(map(len, blobs.values())), self.request["limits"]["returned"]
+        if size > limit:
+            raise values.TransferError(
+                f"{', '.join(names)}: {size:,} bytes compressed, but this provider's reply has room "
+                f"for {limit:,}. {self.request['limits']['way_out']}"
+            )
+        channel.send({"kind": "values", "blobs": blobs})
+
+    def _connect_stdin(self, text: str | None) -> None:
+        path = os.devnull if text is None else f"{namespace.folder}.stdin"
+        with open(path, "w+b") as file:
+            file.write((text or "").encode(errors="replace"))
+            file.seek(0)
+            os.dup2(file.fileno(), 0)
+        if text is not None:
+            os.remove(path)
+        sys.stdin = open(0, encoding="utf-8", closefd=False)
+        builtins.input = refuse_input if text is None else self.read_line
+
+
+def serve(orders: int, reports: int, raw_pipes: tuple[int, int]) -> None:
+    channel.connect(reports, raw_pipes)
+    sys.stdout, sys.stderr = streams.stdout, streams.stderr
+    worker = Worker(small.shell)
+    for number in (_signal.SIGINT, _signal.SIGUSR2):
+        _signal.signal(number, worker.on_signal)
+    with open(orders, "rb") as source:
+        for header in iter(lambda: source.read(4), b""):
+            setup, cell = marshal.loads(source.read(int.from_bytes(header, "big")))
+            if setup:
+                worker.set_up(*setup)
+            worker.run(cell)

@@ -1,0 +1,337 @@
+"""Shell escapes and the magics that the sandbox knows. The client turns `!` and `%` into these calls."""
+
+from __future__ import annotations
+
+import getopt
+import importlib
+import io
+import os
+import re
+import shlex
+import subprocess
+import sys
+import time
+from typing import Any
+
+from ...wire.messages import Clear, Rich
+from ..base import namespace
+from ..base.channel import channel
+from ..base.placeholder import present
+from ..libraries import MATPLOTLIB_BACKEND
+
+_SHELL = "/bin/bash" if os.path.exists("/bin/bash") else None
+_MARKUP = {"html": "HTML", "markdown": "Markdown", "latex": "Latex", "svg": "SVG", "javascript": "Javascript"}
+
+
+class UsageError(Exception):
+    pass
+
+
+def _expand(line: str, scope: Any) -> str:
+    """Fill in `$name` and `{expression}`. As in IPython, if any fails the line stays as typed."""
+
+    def fill(match: Any) -> str:
+        if match[0] in ("$$", "{{", "}}"):
+            return match[0][0]
+        if match[1] and line.count("'", match.end()) % 2:
+            return match[0]
+        expression = match[1] or match[2]
+        return eval(f'f"""{{{expression}}}"""', namespace.user_ns, scope)
+
+    try:
+        return re.sub(r"\$\$|\{\{|\}\}|\$([A-Za-z_][\w.]*)|\{([^{}]*)\}", fill, line)
+    except Exception:
+        return line
+
+
+def _run(command: Any, **options: Any) -> Any:
+    try:
+        return subprocess.run(command, **options)
+    finally:
+        importlib.invalidate_caches()  # it may have installed or written a module
+
+
+def _shell_out(command: str) -> None:
+    namespace.user_ns["_exit_code"] = _run_shown(command, shell=True, executable=_SHELL, stderr=subprocess.STDOUT)
+
+
+def _run_shown(command: Any, **options: Any) -> int:
+    if channel.diverted is None:
+        return _run(command, **options).returncode
+    done = _run(command, **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options})
+    sys.stdout.write(done.stdout.decode(errors="replace"))
+    sys.stderr.write((done.stderr or b"").decode(errors="replace"))
+    return done.returncode
+
+
+class SList(list):  # type: ignore[type-arg]
+    s = property(" ".join)
+    n = property("\n".join)
+    l = property(list)  # noqa: E741
+
+    def grep(self, pattern: str) -> SList:
+        return SList(line for line in self if re.search(pattern, line, re.IGNORECASE))
+
+    def fields(self, *columns: int) -> Any:
+        rows = [line.split() for line in self]
+        return (
+            SList(" ".join(row[c] for c in columns if -len(row) <= c < len(row)) for row in rows) if columns else rows
+        )
+
+
+def system(command: str) -> None:
+    _shell_out(_expand(command, sys._getframe(1).f_locals))
+
+
+def getoutput(command: str) -> SList:
+    command = _expand(command, sys._getframe(1).f_locals)
+    done = _run(command, shell=True, executable=_SHELL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    return SList(done.stdout.decode(errors="replace").splitlines())
+
+
+def run_line_magic(name: str, line: str) -> Any:
+    return _dispatch(name, line, None, sys._getframe(1).f_locals)
+
+
+def run_cell_magic(name: str, line: str, body: str) -> Any:
+    return _dispatch(name, line, body, sys._getframe(1).f_locals)
+
+
+def _dispatch(name: str, line: str, body: str | None, scope: Any) -> Any:
+    if name in ("time", "timeit"):
+        return (_time if name == "time" else _timeit)(line, body, scope)
+    magic = (LINE_MAGICS if body is None else CELL_MAGICS).get(name)
+    if not magic:
+        raise UsageError(f"{'%' if body is None else '%%'}{name} is not available in a sandbox")
+    line = _expand(line, scope).strip()
+    return magic(line) if body is None else magic(line, body)
+
+
+def _duration(seconds: float) -> str:
+    if seconds >= 60:
+        return f"{seconds // 60:.0f}min {seconds % 60:.0f}s"
+    scale, unit = next((u for u in ((1, "s"), (1e3, "ms"), (1e6, "μs")) if seconds * u[0] >= 1), (1e9, "ns"))
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def _time(line: str, body: str | None, scope: Any) -> Any:
+    import resource
+
+    before, started = resource.getrusage(resource.RUSAGE_SELF), time.perf_counter()
+    value = namespace.shell.evaluate(body or line, scope=scope)
+    wall, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF)
+    user, system = after.ru_utime - before.ru_utime, after.ru_stime - before.ru_stime
+    print(f"CPU times: user {_duration(user)}, sys: {_duration(system)}, total: {_duration(user + system)}")
+    print(f"Wall time: {_duration(wall)}")
+    return value
+
+
+class TimeitResult:
+    def __init__(self, loops: int, all_runs: list[float]) -> None:
+        self.loops, self.repeat, self.all_runs = loops, len(all_runs), all_runs
+        self.timings = [run / loops for run in all_runs]
+        self.best, self.worst = min(self.timings), max(self.timings)
+        self.average = sum(self.timings) / self.repeat
+        self.stdev = (sum((t - self.average) ** 2 for t in self.timings) / self.repeat) ** 0.5
+
+    def __str__(self) -> str:
+        runs = "1 run" if self.repeat == 1 else f"{self.repeat} runs"
+        loops = "1 loop" if self.loops == 1 else f"{self.loops:,} loops"
+        return (
+            f"{_duration(self.average)} ± {_duration(self.stdev)} per loop (mean ± std. dev. of {runs}, {loops} each)"
+        )
+
+    def __repr__(self) -> str:
+        return f"<TimeitResult : {self}>"
+
+
+def _timeit(line: str, body: str | None, scope: Any) -> Any:
+    import timeit
+
+    flags = re.match(r"(\s*-(?:[nrp]\s*\d+|[oqtc]+\b))*", line)[0]  # type: ignore[index]
+    options, rest = dict(getopt.getopt(flags.split(), "n:r:p:oqtc")[0]), line[len(flags) :].strip()
+    names = namespace.user_ns if scope is namespace.user_ns else {**namespace.user_ns, **scope}
+    timer = timeit.Timer(body or rest or "pass", rest if body and rest else "pass", globals=names)
+    loops = int(options.get("-n", 0))
+    if not loops:  # shorter runs than IPython's, to fit the smallest time allowance
+        loops = next(10**power for power in range(10) if timer.timeit(10**power) >= 0.02)
+    result = TimeitResult(loops, timer.repeat(int(options.get("-r", 7)), loops))
+    if "-q" not in options:
+        print(result)
+    return result if "-o" in options else None
+
+
+class RichOutput:
+    def __init__(self, data: Any, metadata: Any) -> None:
+        self.data, self.metadata = data, metadata
+
+    def _repr_mimebundle_(self, **ignored: Any) -> Any:
+        return self.data, self.metadata
+
+    def display(self) -> None:
+        channel.show({"kind": "display", "data": self.data, "metadata": self.metadata, "id": None})
+
+
+class CapturedIO:
+    def __init__(self, stdout: str, stderr: str, outputs: list[RichOutput]) -> None:
+        self.stdout, self.stderr, self.outputs = stdout, stderr, outputs
+
+    def __str__(self) -> str:
+        return self.stdout
+
+    def __repr__(self) -> str:
+        return f"<IPython.utils.capture.CapturedIO at {id(self):#x}>"
+
+    def show(self) -> None:
+        sys.stdout.write(self.stdout)
+        sys.stderr.write(self.stderr)
+        for output in self.outputs:
+            output.display()
+
+    __call__ = show
+
+
+def _capture(line: str, body: str) -> None:
+    words = line.split()
+    outer = (sys.stdout, sys.stderr, channel.diverted)
+    out, err = io.StringIO(), io.StringIO()
+    events: list[Rich | Clear] = []
+    sys.stdout = outer[0] if "--no-stdout" in words else out
+    sys.stderr = outer[1] if "--no-stderr" in words else err
+    channel.diverted = outer[2] if "--no-display" in words else events
+    try:
+        namespace.shell.run_cell(body, quiet=body.rstrip().endswith(";"))
+    finally:
+        namespace.shell.after_cell()
+        sys.stdout, sys.stderr, channel.diverted = outer
+        outputs = [RichOutput(event["data"], event["metadata"]) for event in events if event["kind"] != "clear"]
+        for name in (word for word in words if not word.startswith("-")):
+            namespace.user_ns[name] = CapturedIO(out.getvalue(), err.getvalue(), outputs)
+
+
+def _writefile(line: str, body: str) -> None:
+    words = shlex.split(line)
+    paths = [word for word in words if word not in ("-a", "--append")]
+    if len(paths) != 1:
+        raise UsageError("%%writefile takes one file name; quote it if it has spaces")
+    path, append = os.path.expanduser(paths[0]), len(words) > 1
+    if os.path.exists(path):
+        print("Appending to" if append else "Overwriting", path)
+    else:
+        print("Writing", path)
+    with open(path, "a" if append else "w", encoding="utf-8") as file:
+        file.write(body)
+    importlib.invalidate_caches()
+
+
+def _script(program: str, line: str, body: str) -> None:
+    words = shlex.split(line)
+    arguments = [word for word in words if word != "--no-raise-error"]
+    code = _run_shown([program, *arguments], input=body.encode())
+    if code and len(arguments) == len(words):
+        raise subprocess.CalledProcessError(code, body.encode())
+
+
+def _env(line: str) -> Any:
+    if not line:
+        return dict(os.environ)
+    key, *value = (part.strip() for part in line.split("=" if "=" in line else None, 1))
+    if not value:
+        if key not in os.environ:
+            raise UsageError(f"Environment does not have key: {key}")
+        return os.environ[key]
+    os.environ[key] = value[0]
+    print(f"env: {key}={value[0]}")
+    return None
+
+
+def _cd(line: str) -> None:
+    words = shlex.split(line)
+    target = " ".join(word for word in words if word != "-q") or namespace.folder
+    try:
+        here = os.getcwd()
+        os.chdir(namespace.config.get("previous_folder", here) if target == "-" else os.path.expanduser(target))
+        namespace.config["previous_folder"] = here
+    except OSError as error:
+        print(error)
+    if "-q" not in words:
+        print(os.getcwd())
+
+
+def _matplotlib(line: str) -> None:
+    if line.lower() not in ("", "inline"):
+        channel.notice(f"A sandbox has no window or widget for `%matplotlib {line}`; figures show inline.")
+    namespace.config["interactive"] = True
+    if "matplotlib" in sys.modules:
+        sys.modules["matplotlib"].use(MATPLOTLIB_BACKEND)
+        sys.modules["matplotlib"].interactive(True)
+
+
+def _config(line: str) -> None:
+    setting = re.fullmatch(r"InlineBackend\.figure_formats?\s*=(.*)", line)
+    if setting:
+        namespace.config["figure_formats"] = re.findall("png|retina|svg|jpeg", setting[1].replace("jpg", "jpeg"))
+    else:
+        channel.notice(f"`%config {line}` has no effect in a sandbox.")
+
+
+def _pinfo(line: str, with_source: bool = False) -> None:
+    import inspect
+
+    try:
+        value = namespace.shell.ev(line)
+    except (NameError, AttributeError):
+        print(f"Object `{line}` not found.")
+        return
+
+    def attempt(function: Any) -> str:
+        try:
+            return str(function(value) or "")
+        except (TypeError, ValueError, OSError):
+            return ""
+
+    signature = attempt(inspect.signature)
+    fields = {
+        "Signature": signature and line + signature,
+        "String form": "" if callable(value) else attempt(str)[:200],
+        "Docstring": attempt(inspect.getdoc),
+        "Source": attempt(inspect.getsource) if with_source else "",
+        "Type": type(value).__name__,
+    }
+    parts = (f"{title}:{chr(10) if chr(10) in text else ' '}{text}" for title, text in fields.items() if text)
+    channel.show({"kind": "display", "data": {"text/plain": "\n".join(parts)}, "metadata": {}, "id": None})
+
+
+def _who_ls(line: str) -> list[str]:
+    kinds = line.split()
+    names = ((name, value) for name, value in list(namespace.user_ns.items()) if not name.startswith("_"))
+    return sorted(name for name, value in names if not kinds or type(present(value)).__name__ in kinds)
+
+
+def _markup(name: str, body: str) -> None:
+    from ..display import objects
+
+    objects.display(getattr(objects, _MARKUP[name])(body))
+
+
+LINE_MAGICS: dict[str, Any] = {
+    "cd": _cd,
+    "config": _config,
+    "env": _env,
+    "matplotlib": _matplotlib,
+    "pinfo": _pinfo,
+    "pinfo2": lambda line: _pinfo(line, with_source=True),
+    "pip": lambda line: _shell_out(f"{shlex.quote(sys.executable)} -m pip {line}"),
+    "pwd": lambda line: os.getcwd(),
+    "set_env": _env,
+    "who": lambda line: print("\t ".join([*_who_ls(line), ""]) or "Interactive namespace is empty."),
+    "who_ls": _who_ls,
+    **{name: lambda line, name=name: _shell_out(f"{name} {line}") for name in "cat cp ls mkdir mv rm".split()},
+}
+CELL_MAGICS: dict[str, Any] = {
+    "capture": _capture,
+    "file": _writefile,
+    "writefile": _writefile,
+    **{name: lambda line, body, name=name: _script(name, line, body) for name in ("bash", "sh")},
+    **{name: lambda line, body, name=name: _markup(name, body) for name in _MARKUP},
+}

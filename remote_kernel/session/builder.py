@@ -1,0 +1,150 @@
+"""Builds a cell's `Result` from what the sandbox reported."""
+
+from collections.abc import Iterable, Iterator
+
+from ..errors import RemoteError
+from ..model.jobs import Completed
+from ..model.results import Output, Result
+from ..model.units import duration, size
+from ..outputs.text import safe_text
+from ..outputs.translate import Translator, error_output, safe_error
+from ..providers import registry
+from ..providers.base import Provider
+from ..state import variables
+from ..wire.messages import End, Event, Failure
+
+MAX_NOTICES = 20
+MAX_RAW_CHARACTERS = 4_000_000
+_KILLED = -9
+
+
+class ResultBuilder:
+    def __init__(self, provider: Provider, translator: Translator, returned: tuple[str, ...] = ()) -> None:
+        """`returned` names the variables that were asked for."""
+        self.provider, self.translator, self.returned = provider, translator, returned
+        self.result = Result(provider.name)
+        self._failure: Failure | None = None
+
+    def take(self, event: Event) -> list[Output]:
+        """Returns what there is now to show."""
+        return self._collect(self._outputs(event))
+
+    def take_program(self, done: Completed) -> list[Output]:
+        outputs = []
+        for name, text in (("stdout", done.stdout), ("stderr", done.stderr)):
+            outputs.append(self.translator.stream(name, text[:MAX_RAW_CHARACTERS]))
+            if len(text) > MAX_RAW_CHARACTERS:
+                self._notice(f"The output was cut: {size(len(text) - MAX_RAW_CHARACTERS)} more is not shown.")
+        for bundle in done.bundles:
+            is_value = bundle is done.bundles[-1] and "image/png" not in bundle
+            outputs.append(self._rich("result" if is_value else "display", bundle, {}))
+        self.result.exit_code = done.exit_code
+        if done.error:
+            traceback = "\n".join(line.rstrip("\n") for line in done.error.traceback)
+            error = safe_error(done.error.name, done.error.value, traceback)
+            self.result.fail(error, "failed" if done.ran else "not run")
+        return self._collect(outputs)
+
+    def _collect(self, outputs: Iterable[Output | None]) -> list[Output]:
+        shown = list(filter(None, outputs))
+        for output in shown:
+            self.result.collector.add(output)
+        return shown
+
+    def _outputs(self, event: Event) -> Iterator[Output | None]:
+        # A failure is the cell's own only if it is the last, and the cell failed. Others came from some `_repr_html_`.
+        if self._failure and (event["kind"] == "error" or (event["kind"] == "end" and event["status"] == "ok")):
+            yield error_output(_as_error(self._failure))
+        match event["kind"]:
+            case "stream":
+                yield self.translator.stream(event["stream"], event["text"])
+            case "display" | "update" | "result":
+                yield self._rich(event["kind"], event["data"], event["metadata"], event["id"])
+            case "clear":
+                yield {"output_type": "clear_output", "wait": event["wait"]}
+            case "error":
+                self._failure = event
+            case "notice":  # marked, so that it cannot pass for a receipt
+                self._notice("From the sandbox: " + " ".join(safe_text(event["text"][:700]).split()))
+            case "values":
+                self._receive(event["blobs"])
+            case "end":
+                self._end(event)
+
+    def _notice(self, text: str) -> None:
+        if text not in self.result.notices and len(self.result.notices) < MAX_NOTICES:
+            self.result.notices.append(text)
+
+    def _rich(self, kind: str, data: object, metadata: object, identity: str | None = None) -> Output | None:
+        notices: list[str] = []
+        output = self.translator.rich(kind, data, metadata, identity, notices)
+        for notice in notices:
+            self._notice(notice)
+        return output
+
+    def _receive(self, blobs: dict[str, bytes]) -> None:
+        try:
+            self.result.variables = variables.decode(blobs, self.returned)
+        except ValueError as error:
+            self.result.fail(safe_error("TransferError", f"{error} The cell itself ran."))
+
+    def _end(self, end: End) -> None:
+        self.result.seconds = end["seconds"]
+        if end["cut"]:
+            self._notice(
+                f"The output was cut: {size(int(end['cut']))} more did not fit in {self.provider.name}'s reply. "
+                "Print less, or write to a file and `%sandbox download` it."
+            )
+        if end["status"] == "ok":
+            return
+        if end["stopped"] == "timeout":
+            self.result.fail(self._time_limit(end))
+        elif end["status"] == "died":
+            self.result.fail(self._death(end["exit_code"]))
+        elif self._failure:
+            self.result.fail(_as_error(self._failure))
+            self._advise(self._failure)
+        else:
+            self.result.fail(RemoteError("RemoteError", "The cell failed without a reason."))
+
+    def _time_limit(self, end: End) -> RemoteError:
+        limits = self.provider.limits
+        cpu = f" (CPU time counts {1 / limits.cpu_share:.0f}x here)" if limits.cpu_share < 1 else ""
+        most = (
+            "" if self.provider.leasing else f", up to {duration(limits.max_seconds)}, or use {registry.LEASING.name}"
+        )
+        kept = "Its changes to variables do not count." if end["status"] == "died" else "What it had assigned is kept."
+        error = safe_error(
+            "TimeLimitError",
+            f"The cell was stopped after {duration(end['seconds'])}, at its time limit{cpu}. Give it more with "
+            f"`%%sandbox --timeout`{most}. {kept}",
+        )
+        if self._failure:
+            error.traceback[:0] = _as_error(self._failure).traceback[:-1]
+        return error
+
+    def _death(self, code: int) -> RemoteError:
+        consequence = "Its changes to variables do not count; earlier ones are kept."
+        if code == _KILLED:
+            advice = registry.advice_for_memory(self.provider)
+            return safe_error(
+                "OutOfMemoryError", f"The cell was killed, most likely for lack of memory. {advice} {consequence}"
+            )
+        how = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
+        return safe_error("CrashError", f"The interpreter {how}. {consequence}")
+
+    def _advise(self, failure: Failure) -> None:
+        provider = self.provider
+        if failure["lacks"] == "memory":
+            self._notice(f"{provider.name} ran out of memory. {registry.advice_for_memory(provider)}")
+        elif failure["lacks"] == "module" and failure["missing"]:
+            module = failure["missing"][0].partition(".")[0]
+            if module.isidentifier() and module != "IPython":
+                self._notice(f"{provider.name} does not have {module}. {registry.advice_for_module(module, provider)}")
+
+
+def _as_error(failure: Failure) -> RemoteError:
+    error = safe_error(failure["name"], failure["value"], failure["traceback"])
+    error.exit_code = failure["exit_code"]
+    error.missing = tuple(f"{name}.py" if failure["lacks"] == "module" else name for name in failure["missing"])
+    return error

@@ -1,0 +1,362 @@
+"""Cells in; safe outputs and a receipt out. Every front end is a thin layer over one session."""
+
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ..errors import Interrupted, ProviderDownError, RefusedError, RemoteError, SandboxError, SandboxGone, UsageError
+from ..executors.base import Estimate, Executor
+from ..executors.oneshot import OneShot
+from ..executors.resident.executor import Resident
+from ..executors.turn import Turn
+from ..model.cells import Cell
+from ..model.console import Console
+from ..model.events import Event, Finished, Line, Notice, Receipt, Shown
+from ..model.jobs import Job
+from ..model.results import Output, Result
+from ..model.units import as_decimal, counted, duration, listing, paid_and_undecided
+from ..outputs.translate import Translator
+from ..payment.account import Account
+from ..payment.bill import Bill
+from ..payment.call import Response
+from ..payment.ledger import LedgerError
+from ..providers import registry
+from ..providers.base import Provider
+from ..system.import_guard import guarded
+from ..system.waiting import Cancellation
+from ..wire.names import is_result
+from .builder import ResultBuilder
+from .checks import check_cell, check_job
+
+if TYPE_CHECKING:
+    from ..practice.server import Practice
+
+Hint = Callable[[RemoteError], str]  # may explain an error
+
+
+class Session:
+    def __init__(
+        self, practice: bool | None = None, notebook: str = "", to_practise: str = "", runs_code: bool = True
+    ) -> None:
+        """`to_practise` tells a user without a wallet how to choose practice where they are."""
+        settings = registry.config().load(practice)
+        self.practice: Practice | None = None
+        if settings.practice:
+            from ..practice import start  # most sessions need not wait for its import
+
+            self.practice = start(settings, runs_code)
+        self.account = Account(settings, notebook, to_practise, self.practice.url if self.practice else None)
+        self.account.yields_to_practice = practice is None
+        self.provider = registry.find(settings.provider)
+        self.is_bound = False  # to that provider, whatever a cell says
+        self.translator = Translator()
+        self.last_number = 0
+        self.lock = threading.RLock()  # a stock kernel's subshells run magics side by side
+        self._executors: dict[str, Executor] = {}
+        self._pages: dict[tuple[str, str], Response] = {}
+        self._said: set[str] = set()
+        self._rehearsal: Session | None = None
+        self._first_account = self.account
+
+    def executor(self, name: str | None = None) -> Executor:
+        listed = registry.find(name) if name else self.provider
+        if self.is_bound and listed.name != self.provider.name:
+            raise RefusedError(
+                f"A cell asks for {listed.name}, but --provider binds this run to {self.provider.name}. "
+                "Change the cell, or leave out --provider."
+            )
+        if listed.name not in self._executors:
+            provider = type(listed)()  # its own, to learn the limits of
+            self._executors[listed.name] = Resident(provider.leasing) if provider.leasing else OneShot(provider)
+        return self._executors[listed.name]
+
+    def begin(self, console: Console, cancellation: Cancellation | None = None) -> Turn:
+        """Start a command. Practice holds as soon as it is turned on, and ends only with the session."""
+        with self.lock, guarded():
+            if self.account.is_closed:
+                raise UsageError("This Sandbox is closed. Make a new one. Nothing was charged.")
+            account, settings = self.account, self.account.reload()
+            if account.is_superseded:
+                console.show(Notice(self._go_over_to_practice()))
+            elif account.is_practice and account.yields_to_practice and not settings.asks_for_practice:
+                account.yields_to_practice = False
+                console.show(Notice("Practice was turned off, but holds here until a restart, so nothing is paid."))
+            return Turn(self.account, console, cancellation)
+
+    def rehearsal(self) -> "Session":
+        """For `--practice` on one cell: a session beside this one, in play money, with variables of its own."""
+        with self.lock:
+            if self.practice:
+                return self
+            if not self._rehearsal:
+                self._rehearsal = Session(True, self.account.notebook)
+                self._rehearsal.provider = self.provider
+            return self._rehearsal
+
+    def _go_over_to_practice(self) -> str:
+        rehearsal = self.rehearsal()
+        assert rehearsal.practice
+        told = ["Practice is on from this cell, in play money."]
+        for name, real in self._executors.items():
+            if real.flight:
+                told.append(f"What {name} had not yet sent back does not count.")
+            if live := real.live_values():
+                told.append(f"Only the real sandbox holds {listing(live)}.")
+            real.snapshot.interpreter_ended()
+            if real.snapshot and rehearsal.practice.machine.isolated:
+                rehearsal.executor(name).take_over(real.snapshot, Turn(rehearsal.account, Console()))
+            elif real.snapshot:
+                told.append(f"Variables and files from {name} stay behind: unisolated, loading them would not be safe.")
+        self.account, self.practice, self._executors = rehearsal.account, rehearsal.practice, rehearsal._executors
+        self.account.yields_to_practice = True
+        self._pages.clear()
+        return " ".join(told)
+
+    # Paying
+
+    @contextmanager
+    def spending(self, executor: Executor, turn: Turn, receipt: bool = True) -> Iterator[None]:
+        """The frame around everything that can pay: however it ends, the user learns what it cost."""
+        closing: list[Line] = []
+        try:
+            with self._frame(executor, turn, receipt, closing):
+                yield
+        finally:
+            for line in closing:
+                turn.console.show(line)
+
+    @contextmanager
+    def _frame(self, executor: Executor, turn: Turn, receipt: bool, closing: list[Line]) -> Iterator[None]:
+        """Leaves the notices and the receipt in `closing`."""
+        provider, purse = executor.provider, turn.purse
+        with self.lock, guarded(), turn.cancellation.taking_interrupts():
+            turn.open(f"{provider.name} · running")
+            try:
+                self._warn_once(turn)
+                yield
+            except KeyboardInterrupt as interrupt:
+                purse.stop_paying()
+                error = interrupt if isinstance(interrupt, Interrupted) else Interrupted()
+                purse.account_for(error)
+                raise error from None
+            except SandboxError as error:
+                if isinstance(error, ProviderDownError) and provider.capabilities.closed:
+                    error.add(f"{provider.name}'s service was shut down.")
+                purse.account_for(error)
+                receipt = False
+                raise
+            finally:
+                closing += map(Notice, turn.close())
+                if (receipt or purse.paid) and self.account.settings.receipts:
+                    closing.append(self._receipt(executor, turn))
+
+    def _warn_once(self, turn: Turn) -> None:
+        for variable in set(self.account.settings.ignored) - self._said:
+            self._said.add(variable)
+            turn.notice(
+                f"{variable} is ignored: the environment may not raise a cap, change an address or end practice "
+                "for a stored wallet. Use `sandbox-kernel config set`."
+            )
+
+    def _receipt(self, executor: Executor, turn: Turn) -> Receipt:
+        cost = paid_and_undecided(turn.purse.paid, turn.purse.undecided)
+        parts = [
+            executor.provider.name + (" (practice, play money)" if self.practice else ""),
+            duration(turn.seconds),
+            cost + (" (shared call)" if turn.shared_call else ""),
+            f"session {self.cost()}",
+        ]
+        if left := executor.time_left():
+            parts.append(f"sandbox {duration(left)} left")
+        return Receipt(" · ".join(parts))
+
+    @property
+    def payer(self) -> Account:
+        """The account that matters most: the real one, if it paid anything before practice was turned on."""
+        first = self._first_account
+        return first if first is self.account or first.session_total() else self.account
+
+    def cost(self, account: Account | None = None) -> str:
+        account = account or self.account
+        try:
+            return paid_and_undecided(account.session_total(), account.session_undecided())
+        except LedgerError:  # no reason to lose the result that this goes with
+            return "not known, as the ledger cannot be read"
+
+    # Cells
+
+    def has_result(self, cell: Cell) -> bool:
+        """Whether the cell has run already, in an earlier cell's call."""
+        return self.executor(cell.options.provider).holds_result(cell)
+
+    def numbered(self, cell: Cell) -> Cell:
+        self.last_number = max(cell.number, self.last_number + 1)
+        return cell if cell.number == self.last_number else replace(cell, number=self.last_number)
+
+    def run(self, cell: Cell, turn: Turn, ahead: Sequence[Cell] = (), hint: Hint | None = None) -> Result:
+        """Show the cell's stream on the turn's console."""
+        events = self.stream(cell, turn, ahead, hint)
+        event = next(events)
+        while not isinstance(event, Finished):
+            try:
+                turn.console.show(event)
+            except BaseException as error:  # the stream then stops the cell, and says what it cost
+                event = events.throw(error)
+            else:
+                event = next(events)
+        return event.result
+
+    def stream(
+        self, cell: Cell, turn: Turn, ahead: Sequence[Cell] = (), hint: Hint | None = None
+    ) -> Generator[Event, None, None]:
+        """Its outputs as they come, its notices and its receipt; then `Finished`, or an error of ours is raised.
+
+        Cells `ahead` are certain to be run next, and may share this one's call.
+        """
+        home = self.executor(cell.options.provider)
+        builder = ResultBuilder(home.provider, self.translator, cell.options.outputs)
+        closing: list[Line] = []
+        try:
+            if not cell.is_free:
+                with self._frame(home, turn, True, closing):
+                    executor = home.fresh() if cell.options.fresh else home
+                    yield from map(Shown, self._outputs(self.numbered(cell), executor, builder, turn, ahead, hint))
+        except (Exception, KeyboardInterrupt):
+            yield from closing
+            raise
+        yield from closing
+        yield Finished(builder.result)
+
+    def _outputs(
+        self,
+        cell: Cell,
+        executor: Executor,
+        builder: ResultBuilder,
+        turn: Turn,
+        ahead: Sequence[Cell],
+        hint: Hint | None,
+    ) -> Iterator[Output]:
+        result, has_run = builder.result, executor.holds_result(cell)
+        try:
+            if cell.is_raw:
+                yield from self._run_program(cell, executor, builder, turn)
+            else:
+                turn.notice(check_cell(cell, executor))
+                for event in executor.run(cell, [] if has_run else self._sharing(cell, ahead, executor), turn):
+                    yield from builder.take(event)
+        except (KeyboardInterrupt, GeneratorExit):
+            executor.leave_flight(turn)
+            raise
+        finally:
+            if hint and result.error:
+                turn.notice(hint(result.error))
+            turn.notices += result.notices
+            if has_run and not turn.purse.paid:
+                turn.shared_call = True
+                turn.started -= result.seconds
+            result.notices = turn.notices[:]
+            result.cost = as_decimal(turn.purse.paid)
+            result.seconds = turn.seconds
+
+    def _sharing(self, first: Cell, ahead: Sequence[Cell], executor: Executor) -> list[Cell]:
+        if first.options.fresh or first.options.outputs:
+            return []
+        cells = [first]
+        for cell in ahead:
+            try:
+                if cell.is_raw or cell.options.fresh or self.executor(cell.options.provider) is not executor:
+                    break
+                if check_cell(cell, executor):
+                    break
+            except SandboxError:  # it is reported when its turn comes
+                break
+            if not cell.is_free:
+                cells.append(cell if cell.number > cells[-1].number else replace(cell, number=cells[-1].number + 1))
+        return cells[1:]
+
+    def job_for(self, job: Job, provider: Provider, turn: Turn) -> Job:
+        def fetch(path: str) -> Response:
+            key = (provider.name, path)
+            if key not in self._pages or not self._pages[key].ok:
+                self._pages[key] = self.account.send(provider.name, path, None, turn.tick)
+            return self._pages[key]
+
+        return check_job(job, provider, fetch)
+
+    def _run_program(self, cell: Cell, executor: Executor, builder: ResultBuilder, turn: Turn) -> Iterator[Output]:
+        if cell.inputs or cell.options.outputs:
+            raise UsageError("-i and -o work only with Python, and not with --raw. Use --stdin and the output.")
+        given = cell.options
+        job = Job(cell.text, given.lang, given.stdin, given.args, given.compiler_options, given.env, given.timeout)
+        job = self.job_for(job, executor.provider, turn)
+        call = executor.provider.request([job])
+
+        def attempt() -> Iterator[Output]:
+            estimate = Estimate("This cell", 1, self.account.likely_price(call), call.seconds, job.timeout)
+            for event in (*executor.settle(turn), *executor.prepare(estimate, turn)):
+                yield from builder.take(event)
+            yield from builder.take_program(executor.submit([job], turn)[0])
+
+        self.account.wallet.address()
+        try:
+            yield from attempt()
+        except SandboxGone as gone:
+            if gone.may_have_run:
+                gone.add("It is not run again by itself.")
+                raise
+            yield from attempt()
+
+    # Other commands
+
+    def use(self, name: str, turn: Turn, gpu: str = "", lifetime: float | None = None) -> list[str]:
+        """Make `name` the default provider and move the state there. Returns what to tell the user."""
+        old, new = self.executor(), self.executor(name)
+        if (gpu or lifetime) and not new.provider.leasing:
+            other = registry.LEASING.name
+            raise UsageError(f"--gpu and --lifetime are for {other}: %sandbox use {other} --gpu T4 --lifetime 20m")
+        with self.spending(new, turn, receipt=False):
+            told = [f"Cells now run on {new.provider.name}."]
+            if new.provider.capabilities.closed and not self.practice:
+                told.append("Its service was shut down, so expect no answer.")
+            if new is not old:
+                old.catch_up(turn, is_leaving=True)
+                new.catch_up(turn)
+            is_moving = new is not old and bool(old.snapshot)
+            why = f"Moving to {new.provider.name} takes along only what is saved."
+            conditions = old.consent_to_leave(why) if new is not old else []
+            if is_moving:
+                conditions += new.consent_to_leave(why)
+            with turn.purse.asking(conditions):  # together with a GPU's price, if there is one
+                new.choose_machine(gpu, lifetime, turn)
+                if conditions:
+                    turn.purse.plan(Bill("This"))
+            if is_moving:
+                told.append(_move_state(old, new, turn))
+            elif new is not old:
+                old.reset(turn)
+            self.provider = new.provider
+        return told
+
+    def reset(self, turn: Turn) -> None:
+        with self.spending(self.executor(), turn, receipt=False):
+            for executor in self._executors.values():
+                executor.reset(turn)
+
+    def close(self) -> None:
+        """Pays for nothing: a sandbox is left to expire."""
+        self._first_account.close()
+        if self._rehearsal:
+            self._rehearsal.close()
+        elif self.practice:
+            self.practice.close()
+
+
+def _move_state(old: Executor, new: Executor, turn: Turn) -> str:
+    old.end_interpreter(turn)
+    moved = old.snapshot
+    new.take_over(moved, turn)
+    old.reset(turn)
+    variables = sum(not is_result(name) for name in moved.variables)
+    return f"Moved {counted(variables, 'variable')} and {counted(len(moved.files), 'file')} from {old.provider.name}."

@@ -1,0 +1,1 @@
+"""The local process: threads, interrupts, imports and files."""

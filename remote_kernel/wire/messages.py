@@ -1,0 +1,208 @@
+"""Everything that the client and the runner say to each other.
+
+The runner uses these types as annotations only, so this module stays at home. The client validates each `Report`
+against them: user code shares the runner's process, so every field is checked like a stranger's.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictBytes
+from typing_extensions import TypedDict
+
+Name = Annotated[str, Field(min_length=1, max_length=4096)]
+Number = Annotated[float, Field(ge=0, le=1e9)]
+Line = Annotated[str, Field(max_length=1000)]
+Words = Annotated[str, Field(max_length=20_000)]
+Place = tuple[Name, int | Annotated[str, Field(max_length=4096)]]  # see `names`
+
+# To the runner
+
+
+class Order(TypedDict):
+    """One cell."""
+
+    source: str
+    shown: str  # in tracebacks, where that is not the source
+    number: int
+    quiet: bool
+    seconds: float
+    has_timeout: bool  # the user chose those seconds
+    stdin: str | None
+    env: dict[str, str]
+    inputs: dict[str, bytes]
+    outputs: list[str]
+    load: list[str] | None  # the variables to restore first; None for all
+    pinned: list[str]  # requirements to install first, as they are
+    well_known: dict[str, str]  # modules, each with the package to install if it is missing
+
+
+class Limits(TypedDict):
+    seconds: float  # for all the cells
+    grace: float  # for a stopped cell to save its variables
+    cpu_share: float
+    memory: int
+    reply: int  # this and the rest are bytes
+    output: int
+    value: int
+    returned: int
+    way_out: str  # for values that pass the last
+
+
+class State(TypedDict):
+    names: dict[str, Place]
+    lost: dict[str, str]  # the error to raise for each name
+    described: list[str]  # types whose attributes the client knows
+    save: bool
+
+
+class Request(TypedDict):
+    token: str  # names the working directory
+    wipe: bool  # empty that first
+    keep: bool  # the interpreter outlives the request
+    cells: list[Order]
+    state: State | None
+    limits: Limits
+
+
+class OneShotRequest(Request):
+    marker: str
+    inline_bytes: int  # a longer reply is left in files of `spill_bytes`
+    spill_bytes: int
+
+
+class ResidentRequest(Request):
+    restart: bool
+    evict: str  # the folder of an earlier kernel's resident, to be ended
+
+
+Verb = Literal["run", "poll", "stop", "more", "quit"]
+
+
+class Question(TypedDict):
+    """To a resident. The reply is framed as its whole length, in four bytes, and then a part of it."""
+
+    verb: Verb  # `more` asks for a further part of the reply to `marker`
+    sequence: int  # of the run
+    marker: str
+    wait: float  # for which the reply may be held while the run goes on
+    usable: float  # the seconds that the sandbox has left for cells
+    first_event: int
+    cargo_bytes: int
+    cargo_crc: int
+    position: int  # of the part
+    length: int
+
+
+# From the runner
+
+
+class Stream(TypedDict):
+    kind: Literal["stream"]
+    stream: Literal["stdout", "stderr"]
+    text: str
+
+
+class Rich(TypedDict):
+    kind: Literal["display", "update", "result"]
+    data: dict[str, Any]
+    metadata: dict[str, Any]
+    id: Annotated[str | None, Field(default=None)]
+
+
+class Clear(TypedDict):
+    kind: Literal["clear"]
+    wait: bool
+
+
+class Failure(TypedDict):
+    kind: Literal["error"]
+    name: str
+    value: str
+    traceback: str
+    lacks: Annotated[Literal["module", "file", "memory"] | None, Field(default=None)]
+    missing: Annotated[list[Line], Field(default=[], max_length=10)]  # what that module or file may be called
+    exit_code: Annotated[int | None, Field(default=None, ge=0, le=255)]  # of a SystemExit
+
+
+class Notice(TypedDict):
+    kind: Literal["notice"]
+    text: str
+
+
+class Wanted(TypedDict):
+    """The cell touched something that was held back."""
+
+    kind: Literal["wanted"]
+    name: Name
+
+
+class Installed(TypedDict):
+    kind: Literal["installed"]
+    packages: Annotated[dict[Name, Annotated[str, Field(pattern=r"^\w[ -~]{0,500}$")] | None], Field(max_length=2000)]
+
+
+class Values(TypedDict):
+    kind: Literal["values"]
+    blobs: dict[str, StrictBytes]
+
+
+class End(TypedDict):
+    kind: Literal["end"]
+    status: Literal["ok", "error", "died"]
+    stopped: Annotated[Literal["timeout", "interrupt"] | None, Field(default=None)]
+    exit_code: Annotated[int, Field(default=0)]
+    cut: Annotated[Number, Field(default=0)]  # bytes of output
+    seconds: Annotated[Number, Field(default=0)]
+
+
+Event = Stream | Rich | Clear | Failure | Notice | Wanted | Installed | Values | End
+Reason = Literal["too large", "no room", "unsaveable", "unloadable", "unreadable", "special", "crowded", "earlier"]
+
+
+class Lost(TypedDict):
+    reason: Reason
+    detail: str
+    cell: int
+
+
+class SavedGroup(TypedDict):
+    blob: StrictBytes  # empty if there was no room for it
+    size: Annotated[int, Field(ge=0, le=10**12)]
+    reads: Annotated[str, Field(default="", max_length=1_000_000)]
+    modules: Annotated[Words, Field(default="")]
+
+
+class About(TypedDict):
+    """For `%sandbox status`, completion and help."""
+
+    type: Line
+    source: Annotated[Line, Field(default="")]
+    doc: Annotated[Line, Field(default="")]
+    members: Annotated[Words, Field(default="")]
+
+
+class Changes(TypedDict, total=False):
+    names: dict[Name, Place | None]
+    lost: dict[Name, Lost]
+    groups: dict[Name, SavedGroup]
+    about: dict[str, About]
+    members: dict[Name, Words]  # by type
+
+
+class Finished(TypedDict):
+    """From the worker to its supervisor, which makes an `End` of it."""
+
+    kind: Literal["finished"]
+    status: Literal["ok", "error"]
+    changes: Changes
+
+
+Refusal = Literal["no supervisor", "interpreter died", "damaged upload", "unknown run", "forgotten run"]
+
+
+class Report(TypedDict):
+    events: Annotated[list[Annotated[Event, Field(discriminator="kind")]], Field(default=[], max_length=200_000)]
+    changes: Annotated[Changes, Field(default={})]
+    running: Annotated[bool, Field(default=False)]
+    alive: Annotated[bool, Field(default=False)]
+    refusal: Annotated[Refusal | None, Field(default=None)]

@@ -11,9 +11,10 @@ import _json  # `json` would import `re`, which doubles the runner's start
 import binascii
 import marshal
 import zlib
-from typing import Any, Iterable
+from typing import TYPE_CHECKING, Any, Iterable
 
-from .messages import Refusal, Report
+if TYPE_CHECKING:
+    from .messages import Refusal, Report
 
 
 def encode(report: Report) -> bytes:

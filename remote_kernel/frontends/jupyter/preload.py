@@ -25,11 +25,13 @@ class Preload:
             time.sleep(delay)
             try:
                 import_module("remote_kernel.frontends.commands.notebook")
+                import_module("httpcore")  # which httpx leaves to its first client
                 if self._packs_runner:
-                    import_module("remote_kernel.executors.packing").sources()
+                    packing = import_module("remote_kernel.executors.packing")
+                    packing.runner(is_resident=False, has_state=True, moves_values=False)
             finally:
                 imported.set_result(None)
-            import_module("remote_kernel.payment.signer").accounts()
+            import_module("remote_kernel.payment.wallet").random_signer()  # the first key loads more than the import
 
         waiting.in_background(load)
 

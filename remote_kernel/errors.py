@@ -121,7 +121,9 @@ class RemoteError(SandboxError):
 
     def __init__(self, name: str, value: str = "", traceback: list[str] | None = None) -> None:
         super().__init__(f"{name}: {value}")
-        self.name, self.value, self.traceback = name, value, traceback or []
+        self.name = name
+        self.value = value
+        self.traceback = traceback or []
 
 
 class Interrupted(Accounted, KeyboardInterrupt):

@@ -190,7 +190,8 @@ class Config:
         return settings
 
     def _take_variable(self, settings: Settings, name: str) -> None:
-        variable, trust = PREFIX + name.upper(), self.options[name].trust
+        variable = PREFIX + name.upper()
+        trust = self.options[name].trust
         if not os.environ.get(variable, "").strip():
             return
         value = self._parse(name, os.environ[variable], variable)

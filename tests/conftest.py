@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, settings
 from remote_kernel import Sandbox
 from remote_kernel.executors.resident import follower
 from remote_kernel.providers.registry import config
-from tests.support import rig
+from tests.support import rig, sockets
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -35,6 +35,7 @@ def _loopback_only(event, arguments):
 
 
 sys.addaudithook(_loopback_only)
+sockets.use_for_kernels()
 for _name in [name for name in os.environ if name.startswith("SANDBOX_KERNEL_")]:
     del os.environ[_name]
 os.environ["PYTHON_KEYRING_BACKEND"] = "keyring.backends.fail.Keyring"

@@ -32,7 +32,8 @@ class _Strip(ast.NodeTransformer):
         """Python 3.12 and later write quotes inside an f-string in a way that 3.8 cannot read."""
         if not re.search("['\"]", ast.unparse(node)[2:-1]):
             return node
-        pattern, values = "", []
+        pattern = ""
+        values = []
         for part in node.values:
             if isinstance(part, ast.FormattedValue):
                 conversion = f"!{chr(part.conversion)}" if part.conversion > 0 else ""
@@ -57,7 +58,8 @@ class _Strip(ast.NodeTransformer):
 
 def _shorten_locals(function: ast.FunctionDef, reserved: set[str], is_public: bool) -> None:
     nodes = list(ast.walk(function))
-    local, kept = [], set(reserved)
+    local = []
+    kept = set(reserved)
     for node in nodes:
         if isinstance(node, ast.arg):
             local.append(node.arg)

@@ -115,7 +115,8 @@ class OneShot(Executor):
             cells = cells[: len(cells) // 2]
 
     def check_size(self, load: Load) -> None:
-        provider, cell = self.provider, load.cells[0]
+        provider = self.provider
+        cell = load.cells[0]
         if len(load.cargo) <= provider.limits.request_bytes:
             return
         source = len(cell.text.encode())

@@ -43,7 +43,8 @@ class Turn:
         """Returns that part's notices."""
         self.purse.close()
         self.activity = ""
-        notices, self.notices = self.notices, []
+        notices = self.notices
+        self.notices = []
         return notices
 
     @property

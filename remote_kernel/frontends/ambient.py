@@ -81,7 +81,8 @@ class NotebookConsole(_Interactive):
         if self._progress_id:
             line["output_type"] = "update_display_data"
         else:
-            self._progress_id, self._progress_is_last = secrets.token_hex(16), True
+            self._progress_id = secrets.token_hex(16)
+            self._progress_is_last = True
         self._publish(line | {"transient": {"display_id": self._progress_id}})
 
     def output(self, output: Output) -> None:
@@ -100,7 +101,8 @@ class NotebookConsole(_Interactive):
             self._show_line(line)
 
     def _show_receipt(self) -> None:
-        receipt, self._receipt = self._receipt, None
+        receipt = self._receipt
+        self._receipt = None
         if receipt:
             self._show_line(receipt)
 

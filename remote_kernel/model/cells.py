@@ -100,7 +100,9 @@ def to_python(text: str) -> str:
     except SyntaxError:  # the sandbox reports it, with the line
         return text
     tree = parse(source) if "get_ipython()" in source else None
-    for node in ast.walk(tree) if tree else ():
+    if not tree:
+        return source
+    for node in ast.walk(tree):
         method = getattr(getattr(node, "func", None), "attr", "")
         if isinstance(node, ast.Call) and method in ("run_line_magic", "run_cell_magic"):
             name, *rest = [getattr(argument, "value", None) for argument in node.args] or [None]

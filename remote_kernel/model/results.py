@@ -20,7 +20,8 @@ class Collector:
         self._clear_next = False
 
     def add(self, output: Output) -> None:
-        kind, output = output["output_type"], dict(output)
+        kind = output["output_type"]
+        output = dict(output)
         identity = output.pop("transient", {}).get("display_id")
         if kind == "clear_output":
             self._clear_next = output["wait"]
@@ -32,7 +33,8 @@ class Collector:
         if kind == "update_display_data":
             return
         if self._clear_next:
-            self.outputs, self._clear_next = [], False
+            self.outputs = []
+            self._clear_next = False
         if kind == "stream" and self.outputs and self.outputs[-1].get("name") == output["name"]:
             self.outputs[-1]["text"] += output["text"]
             return

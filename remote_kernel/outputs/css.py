@@ -50,5 +50,6 @@ def scoped_stylesheet(source: str, scope: str, id_prefix: str = "") -> str:
                 # It must start with an element: `~ *` would select the scope's neighbours.
                 if re.fullmatch(r"\s*[\w.#*:](?:[\w.#*:>+~\s-]|\([\w\s+-]*\))*", selector)
             ]
-            rules += [f"{', '.join(selectors)} {{ {declarations} }}"] * bool(selectors)
+            if selectors:
+                rules.append(f"{', '.join(selectors)} {{ {declarations} }}")
     return "\n".join(rules)

@@ -13,12 +13,14 @@ def check_picture(data: bytes) -> str:
     try:
         with warnings.catch_warnings(action="ignore"):
             with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "GIF", "WEBP")) as image:
-                pixels, kind = image.width * image.height, str(image.format)
+                pixels = image.width * image.height
+                kind = str(image.format)
                 image.verify()
             with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "GIF", "WEBP")) as image:
                 frames = getattr(image, "n_frames", 1)
     except Image.DecompressionBombError:
-        pixels, frames = MAX_PIXELS + 1, 1
+        pixels = MAX_PIXELS + 1
+        frames = 1
     except Exception:  # Pillow reports damage with many kinds of exception
         raise ValueError("it is not a valid PNG, JPEG, GIF or WebP") from None
     if pixels > MAX_PIXELS or pixels * frames > 10 * MAX_PIXELS:

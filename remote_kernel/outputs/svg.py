@@ -53,8 +53,12 @@ def _copy(element: ElementTree.Element, scope: str, depth: int, dropped: list[st
         if name == "style":
             copy.set(name, css.safe_declarations(value))
         elif name == "href" and tag != "a":
-            target = safe_data_url(value) if tag == "image" else value if value.startswith("#") else None
-            copy.set(name, target) if target else dropped.append(name)
+            if tag == "image" and (picture := safe_data_url(value)):
+                copy.set(name, picture)
+            elif tag != "image" and value.startswith("#"):
+                copy.set(name, value)
+            else:
+                dropped.append(name)
         elif _ATTRIBUTES.fullmatch(name) and not re.search(r"(?i)url\((?!#)|\\|image|src\(", value):
             copy.set(name, value)
         elif name.startswith("on"):

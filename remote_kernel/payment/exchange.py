@@ -148,7 +148,8 @@ class Exchange:
         self.check(offer)
         if offer.upfront:
             self.attendant.notice(f"{self.call.provider} takes payment before it runs, so it charges for failures too.")
-        signer, clock = self.account.wallet.signer(self.attendant.read), self.account.clock
+        signer = self.account.wallet.signer(self.attendant.read)
+        clock = self.account.clock
         while True:
             self.attendant.tick()
             expires = int(clock.now()) + offer.window
@@ -195,7 +196,8 @@ class Exchange:
                 call.on_reply(response)
 
         seconds = call.seconds + call.patience if payment else 30 + len(call.body) / 50_000
-        headers, tick = {**call.headers, **payment}, self.attendant.tick
+        headers = {**call.headers, **payment}
+        tick = self.attendant.tick
         try:
             return self.account.send(
                 call.provider, call.path, call.body, tick, headers, seconds, on_reply if payment else None
@@ -214,7 +216,8 @@ class Exchange:
             )
 
     def _failure(self, response: Response) -> ProviderError:
-        provider, body = self.call.provider, response.body[:2000].decode(errors="replace")
+        provider = self.call.provider
+        body = response.body[:2000].decode(errors="replace")
         reason = protocol.refusal_reason(response)
         if response.status == 402 and protocol.was_turned_away(response):
             advice = "Run the cell again; if that fails too, `sandbox-kernel doctor` may say why."

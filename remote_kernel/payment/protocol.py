@@ -70,7 +70,8 @@ def _objection(offer: Any, version: int, payee: str | None) -> str:
     if not isinstance(extra, dict):
         return "it is malformed"
     amount = offer.get("amount" if version == 2 else "maxAmountRequired")
-    window, pay_to = offer.get("maxTimeoutSeconds"), str(offer.get("payTo"))
+    window = offer.get("maxTimeoutSeconds")
+    pay_to = str(offer.get("payTo"))
     rules = {
         "scheme": offer.get("scheme") == "exact",
         "network": offer.get("network") in _NETWORKS,
@@ -191,7 +192,8 @@ def _joined(*parts: object) -> str:
 
 
 def _refusal_codes(response: Response) -> str:
-    receipt, body = read_receipt(response), _object(response.body, False)
+    receipt = read_receipt(response)
+    body = _object(response.body, False)
     return _joined(receipt and receipt.reason, read_quote(response).get("error"), body.get("code"), body.get("error"))
 
 

@@ -72,7 +72,8 @@ class Purse:
         return self._sum("unknown")
 
     def room(self) -> Room:
-        usage, settings = self.account.ledger.usage(self.account.session, self._identity), self.account.settings
+        usage = self.account.ledger.usage(self.account.session, self._identity)
+        settings = self.account.settings
         capped = min(settings.max_per_cell - self.total, settings.max_per_session - usage.session)
         today, approved = settings.max_per_day - usage.day, self._approved - self.total
         return Room(min(today, approved), min(today, max(capped, approved)), today)
@@ -94,7 +95,9 @@ class Purse:
 
     def record(self, call: Call, authorization: dict[str, str], reserved: bool = False) -> None:
         """Put an authorization in the ledger, before it is signed. A `reserved` one was allowed already."""
-        account, nonce, amount = self.account, authorization["nonce"], int(authorization["value"])
+        account = self.account
+        nonce = authorization["nonce"]
+        amount = int(authorization["value"])
         extra = max(0, amount - (self.charges[nonce].amount if nonce in self.charges else 0))
 
         def write() -> None:
@@ -130,7 +133,8 @@ class Purse:
         durable: bool = False,
     ) -> None:
         """`write` shares a transaction with the check, and `remember` follows only if that is committed."""
-        ledger, reconciled = self.account.ledger, False
+        ledger = self.account.ledger
+        reconciled = False
         while True:
             self.account.reload()
             conditions = [condition for condition in conditions if condition.key not in self.agreed]

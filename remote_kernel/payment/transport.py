@@ -43,7 +43,9 @@ class Transport:
         address = urlsplit(url)
         client = self._client(is_loopback(address.hostname), address.scheme != "http", proxy)
         started = time.monotonic()
-        status, received, content = 0, httpx.Headers(), bytearray()
+        status = 0
+        received = httpx.Headers()
+        content = bytearray()
         try:
             with client.stream(
                 "GET" if body is None else "POST",

@@ -33,7 +33,8 @@ def _environment_key() -> Secret:
 class Wallet:
     def __init__(self, home: Path, signer: Signer | None = None, to_practise: str = "") -> None:
         self.path = home / "wallet.json"
-        self._signer, self._to_practise = signer, to_practise or _TO_PRACTISE
+        self._signer = signer
+        self._to_practise = to_practise or _TO_PRACTISE
 
     def _record(self) -> dict[str, Any]:
         if self.path.is_symlink():  # another folder's config would then rule this wallet

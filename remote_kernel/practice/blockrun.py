@@ -35,7 +35,8 @@ class _Sandbox:
     """One long-lived agent, which starts each command, so that what they leave running shares its walls."""
 
     def __init__(self, machine: Machine, folder: Path, memory: int, expires: float, wheels: Path | None) -> None:
-        self.expires, self.ready = expires, 0.0
+        self.expires = expires
+        self.ready = 0.0
         self._is_stopped = False
         self._answers: dict[str, Future[dict[str, Any]]] = {}
         self._lock = threading.Lock()
@@ -56,7 +57,8 @@ class _Sandbox:
                 (python.prefix / "bin" / name).chmod(0o755)
         env = {"PRACTICE_PACKAGES": ":".join(map(str, host_packages())), "PRACTICE_WHEELS": str(wheels or "")}
         writable = ["--bind", str(python.packages), str(python.packages), "--die-with-parent"]
-        command, pipe = ["python", "-P", str(GUEST / "agent.py")], subprocess.PIPE
+        command = ["python", "-P", str(GUEST / "agent.py")]
+        pipe = subprocess.PIPE
         agent = machine.start(
             command, folder / "work", python, Limits(0, memory), env, writable, stdin=pipe, stdout=pipe
         )
@@ -88,7 +90,8 @@ class _Sandbox:
         time.sleep(late)  # Modal answers `create` before the container is up, and the wait counts as the command's
         if late == timeout:
             return {"stdout": "", "stderr": "", "returncode": -1}
-        identity, answer = secrets.token_hex(8), Future[dict[str, Any]]()
+        identity = secrets.token_hex(8)
+        answer = Future[dict[str, Any]]()
         with self._lock:
             if not self.is_running:
                 return {}
@@ -119,15 +122,18 @@ class BlockRun(Service):
         self.sandboxes: dict[str, _Sandbox] = {}
         self.created: list[dict[str, Any]] = []
         self._reviving = threading.Lock()
-        for folder in gpus.glob("sb-*") if gpus else ():
-            if _expiry(folder) < time.time():
-                shutil.rmtree(folder, ignore_errors=True)
+        if gpus:
+            for folder in gpus.glob("sb-*"):
+                if _expiry(folder) < time.time():
+                    shutil.rmtree(folder, ignore_errors=True)
 
     def challenge(self, request: Request, offer: dict[str, Any], error: str) -> Reply:
         reply = super().challenge(request, offer, error)
         if self.payment(request) and not error.startswith("No matching"):
             is_unfunded = error == "insufficient_funds" or error.endswith("valid_before")
-            code = "REPLAY" if error.endswith("already_used") else "UNFUNDED" if is_unfunded else "INVALID"
+            code = "UNFUNDED" if is_unfunded else "INVALID"
+            if error.endswith("already_used"):
+                code = "REPLAY"
             reply = super().challenge(request, offer, "Payment verification failed")
             reply.body = {"code": f"PAYMENT_{code}", "message": "The payment could not be verified.", "debug": error}
         return reply
@@ -137,7 +143,8 @@ class BlockRun(Service):
             sandbox.expires = 0
 
     def accept(self, request: Request) -> tuple[int, Callable[[], Reply]]:
-        action, body = request.path.removeprefix(_PREFIX), request.json()
+        action = request.path.removeprefix(_PREFIX)
+        body = request.json()
         if action == "create":
             config = {"image": "python:3.11", "timeout": 300, "cpu": 1, "memory": 512, "gpu": None}
             for field in body.keys() - config.keys():
@@ -158,7 +165,8 @@ class BlockRun(Service):
 
     def _price(self, config: dict[str, Any]) -> int:
         most_cpu, most_memory = (8, 32_768) if config["gpu"] else (1, 1024)
-        lifetime, longest = config["timeout"], self.longest_lifetime
+        lifetime = config["timeout"]
+        longest = self.longest_lifetime
         _validate(config["gpu"] in _RATES, "gpu", "Unknown")
         _validate(type(lifetime) is int and 10 <= lifetime <= longest, "timeout", f"From 10 to {longest}")
         _validate(config["cpu"] <= most_cpu, "cpu", f"{most_cpu} at most")

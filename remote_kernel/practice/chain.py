@@ -59,14 +59,15 @@ class PlayChain:
             return {"number": hex(self.now() // 2), "timestamp": hex(self.now())}
         if method == "eth_call":
             data = parameters[0]["data"].lower()
-            address, is_used = "0x" + data[34:74], ("0x" + data[34:74], "0x" + data[74:]) in self.transfers
+            address = "0x" + data[34:74]
+            is_used = ("0x" + data[34:74], "0x" + data[74:]) in self.transfers
             return f"0x{self.balance(address) if data.startswith('0x70a08231') else int(is_used):064x}"
         if method == "eth_getLogs":
             _, payer, nonce = parameters[0]["topics"]
             transfer = self.transfers.get(("0x" + payer[26:], nonce))
             return [{"transactionHash": transfer.transaction}] if transfer else []
-        for transfer in list(self.transfers.values()) if method == "eth_getTransactionReceipt" else ():
-            if transfer.transaction == parameters[0]:
+        for transfer in list(self.transfers.values()):
+            if method == "eth_getTransactionReceipt" and transfer.transaction == parameters[0]:
                 used = [_USED, f"0x{transfer.payer[2:]:0>64}", transfer.nonce]
                 logs = [(used, "0x"), ([_TRANSFER], hex(transfer.amount))]
                 return {"logs": [{"address": TOKEN, "topics": topics, "data": data} for topics, data in logs]}

@@ -81,7 +81,8 @@ class Clervo(Service):
 
     def post(self, request: Request) -> Reply:
         price, work = self.accept(request)
-        key, digest = request.headers.get("idempotency-key", ""), hashlib.sha256(request.body).hexdigest()
+        key = request.headers.get("idempotency-key", "")
+        digest = hashlib.sha256(request.body).hexdigest()
         if not key and not self.payment(request):
             return self.challenge(request, self.offer(request, 10_000), "a sample that cannot be paid")
         if not re.fullmatch("[A-Za-z0-9][A-Za-z0-9._:-]{7,127}", key):
@@ -107,7 +108,8 @@ class Clervo(Service):
         if not self._running.acquire(blocking=False):
             raise _problem("sandbox_overloaded", 503)
         try:
-            operation.started, self.runs = time.monotonic(), self.runs + 1
+            operation.started = time.monotonic()
+            self.runs = self.runs + 1
             reply = work()
         finally:
             self._running.release()

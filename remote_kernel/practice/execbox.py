@@ -91,7 +91,9 @@ class Execbox(Service):
                     return answer | {"exit_code": None, "time": None, "status": {"id": 6, "description": _STATUSES[6]}}
             run = ["sh", "-c", f"exec {command} {arguments}"] if arguments else command.split()
             done = self.machine.run(run, work, python, _RUN, item.get("stdin", "").encode())
-        status = 5 if done.timed_out else 11 if done.code else 3  # under Judge0's bash, a signal is an exit code
+        status = 11 if done.code else 3  # under Judge0's bash, a signal is an exit code
+        if done.timed_out:
+            status = 5
         return answer | {
             "stdout": done.stdout.decode() or None,
             "stderr": done.stderr.decode() or None,

@@ -130,7 +130,9 @@ class Machine:
         if node := shutil.which("node"):
             (prefix / "bin" / "node").symlink_to(Path(node).resolve())
             python.visible.append(Path(node).resolve())
-        for folder in host_packages() if packages != "none" else ():
+        if packages == "none":
+            return python
+        for folder in host_packages():
             python.visible.append(folder)
             for entry in folder.iterdir():
                 hidden = entry.suffix == ".pth" or (packages != "all" and entry.name.startswith(_JUPYTER_ONLY))
@@ -169,11 +171,12 @@ class Machine:
         }
         # Memory is limited by `watch`, as it is used. Libraries reserve far more than they use.
         ulimits = f"ulimit -f {limits.file_bytes // 512}"
-        ulimits += f"; ulimit -t {limits.cpu + 1}; ulimit -S -t {limits.cpu}" if limits.cpu else ""
+        if limits.cpu:
+            ulimits += f"; ulimit -t {limits.cpu + 1}; ulimit -S -t {limits.cpu}"
         settings = [f"{key}={value}" for key, value in (env or {}).items()]  # these must not reach bubblewrap itself
         wrapped = ["/bin/sh", "-c", f'{ulimits}; exec "$@"', "sh", *(["env", *settings] if settings else []), *command]
         if self.isolated:
-            writable = ["--bind", str(work), str(work), *["--bind", *[str(self.root / "fonts")] * 2]]
+            writable = [word for path in (work, self.root / "fonts") for word in ("--bind", str(path), str(path))]
             view = [*_read_only(_SYSTEM), "--bind", str(work.parent / "tmp"), "/tmp", *_read_only(python.visible)]
             wrapped = [str(shutil.which("bwrap")), *view, *writable, *extra, *_ISOLATION, "--remount-ro", "/", *wrapped]
         process = subprocess.Popen(wrapped, cwd=work, env=environment, start_new_session=True, **streams)

@@ -28,7 +28,8 @@ class PayWeave(Service):
         return 10_000, lambda: Reply(200, self._run(body))
 
     def _run(self, body: dict[str, Any]) -> dict[str, Any]:
-        limits, python = Limits(body["timeout_ms"] / 1000, 1_000_000_000), self.machine.shared_python("all")
+        limits = Limits(body["timeout_ms"] / 1000, 1_000_000_000)
+        python = self.machine.shared_python("all")
         with self.machine.box() as work:
             done = self.machine.run(
                 _COMMANDS[body["language"]], work, python, limits, body["code"].encode(), body["env"]
@@ -49,7 +50,7 @@ class PayWeave(Service):
             answer |= {"stderr": "", "error": {"name": name, "message": message, "traceback": [line]}}
         elif body["language"] == "javascript":
             printed, newline, value = stdout[:-1].rpartition("\n")
-            answer |= {"stdout": printed + newline, "results": [{"text": value}] * (value != "undefined")}
-        logs = {name: [answer[name]] * bool(answer[name]) for name in ("stdout", "stderr")}
+            answer |= {"stdout": printed + newline, "results": [] if value == "undefined" else [{"text": value}]}
+        logs = {name: [answer[name]] if answer[name] else [] for name in ("stdout", "stderr")}
         outcome = {"success": not answer["error"], "results": answer["results"], "error": answer["error"]}
         return {"language": body["language"], "logs": logs, **outcome}

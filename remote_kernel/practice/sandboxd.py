@@ -48,7 +48,8 @@ class Sandboxd(Service):
         with self.machine.box() as work:
             for path, text in body["files"].items():
                 put(work, path, text.encode())
-            python, limits = self.machine.shared_python("but IPython"), Limits(body["timeout"], 1000 * _MB)
+            python = self.machine.shared_python("but IPython")
+            limits = Limits(body["timeout"], 1000 * _MB)
             done = self.machine.run(["/bin/sh", "-c", body["command"]], work, python, limits, env=env)
             for path in body["outputs"]:
                 if not is_own_file(work, path):

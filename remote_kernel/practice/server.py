@@ -55,7 +55,8 @@ class Exchange:
 
 class Practice:
     def __init__(self, isolated: bool, wheels: Path | None = None, gpus: Path | None = None) -> None:
-        self.machine, self.chain = Machine(isolated), PlayChain()
+        self.machine = Machine(isolated)
+        self.chain = PlayChain()
         self.blockrun = BlockRun(self.machine, self.chain, wheels, gpus)
         kinds: dict[str, Any] = {"execbox": Execbox, "payweave": PayWeave, "sandboxd": Sandboxd, "clervo": Clervo}
         self.services: dict[str, Any] = {name: kind(self.machine, self.chain) for name, kind in kinds.items()}
@@ -109,7 +110,9 @@ class _Server(ThreadingHTTPServer):
 
     def __init__(self, practice: Practice, name: str) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.practice, self.name, self.is_open = practice, name, True
+        self.practice = practice
+        self.name = name
+        self.is_open = True
 
     def server_bind(self) -> None:
         self.socket.bind(self.server_address)  # the base class also looks the host's name up

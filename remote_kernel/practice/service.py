@@ -101,7 +101,8 @@ class Service(ABC):
         if not self.payment(request):
             return "Payment required"
         try:
-            payment, authorization = (json.loads(base64.b64decode(self.payment(request))), self.authorization(request))
+            payment = json.loads(base64.b64decode(self.payment(request)))
+            authorization = self.authorization(request)
             if payment["x402Version"] != self.version:
                 return "invalid_x402_version"
             if payment["accepted"] != offer if self.version == 2 else payment["network"] != offer["network"]:
@@ -124,11 +125,9 @@ class Service(ABC):
             "transaction": transaction,
             "network": "base" if self.version == 1 else "eip155:8453",
         }
-        return {
-            f"{'X-' * (self.version == 1)}PAYMENT-RESPONSE": encoded(
-                claim | ({"errorReason": reason} if reason else {})
-            )
-        }
+        if reason:
+            claim["errorReason"] = reason
+        return {"X-PAYMENT-RESPONSE" if self.version == 1 else "PAYMENT-RESPONSE": encoded(claim)}
 
     def post(self, request: Request) -> Reply:
         price, work = self.accept(request)

@@ -115,7 +115,8 @@ class BlockRun(Leasing):
         code = reply.exit_code if reply.returncode is None else reply.returncode
         error = exit_error(code, EXEC_SECONDS, timeout_code=-1)
         if jobs and code == 1 and reply.stderr and reply.stderr.endswith(f"{_TIMED_OUT}\n"):
-            code, reply.stderr = -1, reply.stderr.removesuffix(f"{_TIMED_OUT}\n")
+            code = -1
+            reply.stderr = reply.stderr.removesuffix(f"{_TIMED_OUT}\n")
             error = exit_error(code, jobs[0].timeout or self.limits.default_seconds, timeout_code=-1)
         if code == 127 and re.search("python.*(not found|No such file)", reply.stderr or ""):
             error = RemoteError("NoPythonError", "There is no Python in blockrun's sandbox. Use another provider.")

@@ -157,5 +157,6 @@ def _completed(item: _Submission) -> Completed:
     elif status not in (3, 4):  # "Accepted" only means exit code 0: no expected output was given
         words = {1: "left it in its queue", 2: "answered before it had finished", 14: "could not start it"}
         reason = words.get(status, f"failed on its side ({item.error or item.message or 'no reason given'})")
-        done.ran, done.error = False, RemoteError("NotRunError", f"execbox {reason}. Run it again.")
+        done.ran = False
+        done.error = RemoteError("NotRunError", f"execbox {reason}. Run it again.")
     return done

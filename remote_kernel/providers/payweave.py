@@ -76,7 +76,8 @@ class PayWeave(Provider):
         return Call(self.name, "/run", as_json(body | ({"env": job.env} if job.env else {})), self.price, seconds)
 
     def read(self, response: Response, jobs: list[Job]) -> list[Completed]:
-        reply, job = self._parse(response, _Reply), jobs[0]
+        reply = self._parse(response, _Reply)
+        job = jobs[0]
         done = Completed("".join(reply.logs.stdout), "".join(reply.logs.stderr))
         for result in reply.results:
             bundle = {_MIME[key]: value for key, value in result.items() if key in _MIME and value is not None}

@@ -49,7 +49,8 @@ class Sandboxd(Provider):
     def request(self, jobs: list[Job]) -> Call:
         (job,) = jobs
         self._refuse(job, compiler_options="execbox")
-        script, stdin = _SCRIPTS[job.lang], stdin_text(job)
+        script = _SCRIPTS[job.lang]
+        stdin = stdin_text(job)
         self._check_size("The source", len(job.source.encode()), FILE_BYTES)
         self._check_size("The source with its stdin", len((job.source + stdin).encode()), ALL_FILES_BYTES)
         step = FILE_BYTES if stdin.isascii() else FILE_BYTES // 4

@@ -186,7 +186,8 @@ class FanOut:
 
     def _drain(self, seconds: float) -> None:
         """Keep calls in flight until the queue is empty, or the sandbox has less than `seconds` left."""
-        provider, interrupt = self.provider, None
+        provider = self.provider
+        interrupt = None
         flying = dict([self._start()])
         while flying:
             while self.queue and len(flying) < provider.limits.calls_in_flight and self.executor.has_time(seconds):

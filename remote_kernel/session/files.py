@@ -59,7 +59,8 @@ def _staged(files: dict[str, Path], executor: Executor, conditions: Sequence[Con
     They leave it again without a yes, and also if they could not be sent: every later cell would pay for them.
     """
     names = [file_name(name) for name in files]
-    before, has_failed = executor.snapshot.files_copy(names), True
+    before = executor.snapshot.files_copy(names)
+    has_failed = True
     summary = _stage(files, executor)
     with purse.asking(conditions):
         try:
@@ -73,7 +74,9 @@ def _staged(files: dict[str, Path], executor: Executor, conditions: Sequence[Con
 
 def _stage(files: dict[str, Path], executor: Executor) -> str:
     """Put the files in the snapshot, all or none."""
-    provider, staged, total = executor.provider, Snapshot(), 0
+    provider = executor.provider
+    staged = Snapshot()
+    total = 0
     limit = executor.largest_file
     for name, path in files.items():
         try:
@@ -117,7 +120,8 @@ def offering(session: Session, folder: Folder, cell: Cell, turn: Turn, run: Call
     offered = {name: path for name, path in named.items() if name not in allowed}
     with session.lock:
         if offered:
-            offer, number = _offer(offered, executor), session.last_number
+            offer = _offer(offered, executor)
+            number = session.last_number
             try:
                 with _staged(named, executor, [offer], purse):
                     return run()

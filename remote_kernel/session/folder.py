@@ -122,7 +122,8 @@ class Folder:
 
     def target(self, name: str, force: bool) -> Path:
         """Where a name that the sandbox chose may be written."""
-        path, parts = self.path / name, PurePosixPath(name).parts
+        path = self.path / name
+        parts = PurePosixPath(name).parts
         escapes = name.startswith("/") or ".." in parts or "\0" in name or not parts
         if os.name == "nt":
             escapes = escapes or bool(re.search(r"[\\:]", name)) or PureWindowsPath(name).is_reserved()

@@ -77,7 +77,8 @@ class Session:
         with self.lock, guarded():
             if self.account.is_closed:
                 raise UsageError("This Sandbox is closed. Make a new one. Nothing was charged.")
-            account, settings = self.account, self.account.reload()
+            account = self.account
+            settings = self.account.reload()
             if account.is_superseded:
                 console.show(Notice(self._go_over_to_practice()))
             elif account.is_practice and account.yields_to_practice and not settings.asks_for_practice:
@@ -238,7 +239,8 @@ class Session:
         ahead: Sequence[Cell],
         hint: Hint | None,
     ) -> Iterator[Output]:
-        result, has_run = builder.result, executor.holds_result(cell)
+        result = builder.result
+        has_run = executor.holds_result(cell)
         try:
             if cell.is_raw:
                 yield from self._run_program(cell, executor, builder, turn)

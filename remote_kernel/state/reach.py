@@ -128,5 +128,7 @@ class Reach:
 
     def _enter(self, identity: str) -> frozenset[str]:
         group = self.snapshot.groups.get(identity)
-        self.modules |= group.modules if group else set()
-        return group.reads if group else frozenset()
+        if not group:
+            return frozenset()
+        self.modules |= group.modules
+        return group.reads

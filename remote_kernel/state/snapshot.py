@@ -154,7 +154,8 @@ class Snapshot:
 
     def put_file(self, path: str, content: bytes, mode: int, modified_ns: int, limit: int) -> bool:
         """False if it is over `limit` even when compressed."""
-        identity, blob = hashlib.blake2b(content, digest_size=12).hexdigest(), compress([content], limit)
+        identity = hashlib.blake2b(content, digest_size=12).hexdigest()
+        blob = compress([content], limit)
         if len(blob) <= limit:
             self._update(
                 {file_name(path): (identity, f"{mode} {modified_ns}")}, {identity: Group(blob, len(content), set())}

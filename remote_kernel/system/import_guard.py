@@ -41,7 +41,8 @@ def guarded() -> Iterator[None]:
     if _finder not in sys.meta_path:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _finder)
     _working_directories.add(os.getcwd())
-    outer, _thread.guarded = getattr(_thread, "guarded", False), True
+    outer = getattr(_thread, "guarded", False)
+    _thread.guarded = True
     try:
         yield
     finally:

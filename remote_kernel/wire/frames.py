@@ -34,7 +34,8 @@ def to_json(value: Any, default: Any = None) -> bytes:
 
 def compress(chunks: Iterable[bytes], limit: int) -> bytes:
     """Gives up as soon as the result is longer than `limit`."""
-    stream, result = zlib.compressobj(), bytearray()
+    stream = zlib.compressobj()
+    result = bytearray()
     for chunk in chunks:
         for start in range(0, len(chunk), 1 << 18):
             result += stream.compress(memoryview(chunk)[start : start + (1 << 18)])

@@ -14,6 +14,7 @@ import pytest
 import remote_kernel
 from remote_kernel.frontends.commands.directives import HELP, cell_parser
 from remote_kernel.providers.registry import config
+from tests.support import sockets
 from tests.support.helpers import charged, cli, notebook, paid
 
 ROOT = Path(__file__).parents[2]
@@ -121,11 +122,11 @@ def test_a_file_moves_only_if_allowed(practice):
 def test_batch_runners(practice, runner):
     cli("install")
     notebook("n = globals().get('n', 4)", "n * 2")
-    subprocess.run([sys.executable, "-m", *runner], check=True, capture_output=True)
+    subprocess.run(sockets.command(*runner), check=True, capture_output=True)
     assert read("out.ipynb")[-1].outputs[0].data["text/plain"] == ("42" if runner[0] == "papermill" else "8")
     notebook("1 / 0", "print('never')")
     before = practice.blockrun.runs
-    assert subprocess.run([sys.executable, "-m", *runner], capture_output=True).returncode != 0
+    assert subprocess.run(sockets.command(*runner), capture_output=True).returncode != 0
     assert practice.blockrun.runs - before == (3 if runner[0] == "papermill" else 2)
 
 
@@ -136,9 +137,8 @@ def test_terminals(practice, program):
     if program == "console":  # under load it takes the `idle` that ends that request for the cell's own
         arguments.append("--ZMQTerminalInteractiveShell.use_kernel_is_complete=False")
     env = os.environ | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1", "SANDBOX_KERNEL_MAX_PER_SESSION": "0.004"}
-    with pexpect.spawn(
-        sys.executable, ["-m", *arguments], env=env, encoding="utf-8", timeout=60, dimensions=(40, 200)
-    ) as terminal:
+    python, *arguments = sockets.command(*arguments)
+    with pexpect.spawn(python, arguments, env=env, encoding="utf-8", timeout=60, dimensions=(40, 200)) as terminal:
 
         def run(number, code, *expected):
             terminal.expect(rf"In \[(\x1b\[[\d;]*m)*{number}")

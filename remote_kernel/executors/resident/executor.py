@@ -95,7 +95,9 @@ class Resident(Follower):
 
     def choose_machine(self, gpu: str, lifetime: float | None, turn: Turn) -> None:
         """A GPU is bought at once, so that the user is asked while the choice is fresh."""
-        leases, before, chosen = self.leases, self.leases.choice, Choice.parse(self.provider, gpu, lifetime)
+        leases = self.leases
+        before = self.leases.choice
+        chosen = Choice.parse(self.provider, gpu, lifetime)
         for lease in leases.in_doubt():
             if not leases.inquire(lease, turn, reserved=False) and lease.is_usable:
                 self._give_up(lease, turn)
@@ -141,7 +143,8 @@ class Resident(Follower):
         It changes nothing, and does not depend on the time, so that what was uploaded of it stays good.
         """
         lease, provider = interior.lease, self.provider
-        restart, with_runner = interior.runner is not Runner.LIVE, interior.runner is Runner.ABSENT
+        restart = interior.runner is not Runner.LIVE
+        with_runner = interior.runner is Runner.ABSENT
         reach, orders = packing.orders(cells, self.snapshot, self.allowance)
         room = (
             provider.limits.chunk_bytes
@@ -152,7 +155,8 @@ class Resident(Follower):
         if not restart:  # the interpreter knows every name; only files can be new to it
             arriving = {name for identity in shipment.blobs for name in self.snapshot.groups[identity].names}
             arriving = (arriving | interior.stale_files) & self.snapshot.files.keys()
-            shipment.names, shipment.lost = {name: shipment.names[name] for name in arriving}, {}
+            shipment.names = {name: shipment.names[name] for name in arriving}
+            shipment.lost = {}
         if with_runner:
             orders[0]["pinned"] = list(self.snapshot.packages.values())
         for order, cell in zip(orders, cells, strict=True):
@@ -313,8 +317,9 @@ class Resident(Follower):
 
     def submit(self, jobs: list[Job], turn: Turn) -> list[Completed]:
         for job in jobs:
-            for parcel in job.parcels if isinstance(job, RunnerJob) else ():
-                self.relay.store(parcel, turn)
+            if isinstance(job, RunnerJob):
+                for parcel in job.parcels:
+                    self.relay.store(parcel, turn)
         earlier, before = self.interior.has_unseen_files, turn.purse.paid
         self.interior.has_unseen_files = self.keeps_state
         try:

@@ -123,7 +123,8 @@ class Follower(Executor):
             interior.has_unseen_files = False
         if run.load:  # it has arrived
             interior.groups |= run.load.shipment.blobs.keys()
-            interior.stale_files, interior.has_old_files = set(), False
+            interior.stale_files = set()
+            interior.has_old_files = False
             self.snapshot.delivered(run.load.wanted)
             run.load, self.relay.lease.predecessor = None, ""
         interior.groups = (interior.groups | reply["changes"].get("groups", {}).keys()) & self.snapshot.groups.keys()

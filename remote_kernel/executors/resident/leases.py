@@ -92,7 +92,8 @@ class Leases:
     def review(self, turn: Turn) -> None:
         """Bring prices, the clock and each sandbox's standing up to date."""
         self._await_order(turn)
-        account, sample = turn.account, self.provider.sample_call()
+        account = turn.account
+        sample = self.provider.sample_call()
         known = account.quotes.get(account.quote_key(sample))
         if account.clock.needs_setting or not (known and known.time):
             try:
@@ -117,7 +118,8 @@ class Leases:
             return
         import psutil
 
-        account, now = turn.account, turn.account.clock.now()
+        account = turn.account
+        now = turn.account.clock.now()
         for rental in account.ledger.rentals(account.landlord(self.provider.name), now + 20):
             if rental["pid"] == os.getpid():
                 is_abandoned = rental["token"] not in _renters or _renters[rental["token"]].is_closed
@@ -155,7 +157,8 @@ class Leases:
         return None
 
     def buy(self, lifetime: int, price: int, turn: Turn) -> Lease:
-        lease, before = Lease(turn.account.clock, self.choice.gpu, lifetime), turn.purse.paid
+        lease = Lease(turn.account.clock, self.choice.gpu, lifetime)
+        before = turn.purse.paid
         reply: Future[tuple[Response, float]] = Future()
 
         def on_reply(response: Response) -> None:
@@ -191,7 +194,8 @@ class Leases:
         if order.lease.standing is Standing.STARTING:
             order.lease.hear(News.FAILED)
             turn.notice("The sandbox whose start was interrupted never arrived. `%sandbox spend` shows if it was paid.")
-        self._order, turn.activity = None, activity
+        self._order = None
+        turn.activity = activity
 
     def _take_delivery(self, lease: Lease, response: Response, when: float, turn: Turn) -> None:
         sandbox_id, created = self.provider.read_created(response)
@@ -206,7 +210,8 @@ class Leases:
         self.history.append(lease)
         self._usable.append(lease)
         if lease.gpu:
-            account, landlord = turn.account, turn.account.landlord(self.provider.name)
+            account = turn.account
+            landlord = turn.account.landlord(self.provider.name)
             _renters[self.token] = account
             try:
                 account.ledger.rent(sandbox_id, landlord, lease.gpu, lease.expires, account.notebook, self.token)

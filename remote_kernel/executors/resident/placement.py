@@ -35,7 +35,8 @@ def polls_for(seconds: float, window: float) -> int:
 
 
 def consent_to_lose(names: list[str], why: str, way_out: str) -> Condition:
-    shown, them = listing(names), "them" if len(names) > 1 else "it"
+    shown = listing(names)
+    them = "them" if len(names) > 1 else "it"
     fact = f"{why} That loses {shown}, which only the present sandbox holds."
     refusal = f"{fact} That needs your yes. {way_out} Or first download or delete {them}."
     return Condition(f"lose {names}", fact, f"give {them} up", refusal)
@@ -78,7 +79,8 @@ class Placement:
     def _plan(self, interior: Interior, has_live_values: bool) -> tuple[Plan, Lease | None]:
         leases, work, choice = self.leases, self.work, self.leases.choice
         refill = cache(lambda: work.chunks(interior.successor()))
-        lease, other = interior.lease, leases.longest_lived(other_than=interior.lease)
+        lease = interior.lease
+        other = leases.longest_lived(other_than=interior.lease)
         here = spare = None
         if lease and lease.left and lease.gpu == choice.gpu:
             here = Option(lease.left, lease.lifetime, work.chunks(interior))
@@ -106,7 +108,9 @@ class Placement:
         return plan, lease if plan.option is here else other
 
     def _bill(self, interior: Interior, plan: Plan, target: Lease | None, fee: int, at_stake: list[str]) -> Bill:
-        work, gpu, price = self.work, self.leases.choice.gpu, self.leases.call_price(self.turn)
+        work = self.work
+        gpu = self.leases.choice.gpu
+        price = self.leases.call_price(self.turn)
         items, conditions = [], []
         if at_stake:
             way_out = f"To stay, give a shorter --timeout or send less: it has {duration(interior.left)} left."
@@ -151,8 +155,11 @@ class Placement:
         return f"The sandbox has {duration(interior.left)} left, which is too short for this."
 
     def _buy(self, interior: Interior, lifetime: int, fee: int) -> Lease:
-        turn, why, activity = self.turn, self._why(interior), self.turn.activity
-        is_news, before = self.leases.has_bought or lifetime != SHORT or self.leases.choice.gpu, turn.purse.paid
+        turn = self.turn
+        why = self._why(interior)
+        activity = self.turn.activity
+        is_news = self.leases.has_bought or lifetime != SHORT or self.leases.choice.gpu
+        before = turn.purse.paid
         lease = self.leases.buy(lifetime, fee, turn)
         self.bought.append(lease)
         turn.activity = activity

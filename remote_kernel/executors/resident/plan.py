@@ -113,7 +113,8 @@ def _price(need: Need, facts: Facts, lifetime: int) -> int:
 
 def _lifetime(need: Need, facts: Facts, least: float) -> int:
     """The dearer a sandbox is to fill, the longer it should last."""
-    overhead, most = _overhead(need, facts, facts.refill()), facts.lifetime or facts.longest
+    overhead = _overhead(need, facts, facts.refill())
+    most = facts.lifetime or facts.longest
     required = overhead + least + closing_seconds(most)
     if required + QUICK_START > most:
         raise NoTimeError(_too_short(need, facts, required))
@@ -147,7 +148,8 @@ def _too_short(need: Need, facts: Facts, required: float) -> str:
         parts.append(f"{counted(calls, 'call')} of about {duration(facts.pace)} each")
     way_out = "Give a shorter --timeout, or work on less at a time."
     if facts.lifetime:
-        gpu, minutes = f" --gpu {facts.gpu}" if facts.gpu else "", math.ceil((required + SLOW_START) / 60)
+        gpu = f" --gpu {facts.gpu}" if facts.gpu else ""
+        minutes = math.ceil((required + SLOW_START) / 60)
         way_out = f"Choose a longer one: `%sandbox use {facts.provider}{gpu} --lifetime {minutes}m`. {way_out}"
     needed, lifetime = duration(required + QUICK_START), duration(facts.lifetime or facts.longest)
     needed = f"over {needed}" if needed == lifetime else f"about {needed}"

@@ -110,7 +110,8 @@ class Relay:
             self.lease.parcels.add(parcel.name)
 
     def _upload(self, path: str, data: bytes, turn: Turn) -> None:
-        offsets, pace = self._missing(path, data), self.leases.pace
+        offsets = self._missing(path, data)
+        pace = self.leases.pace
         price = dollars(len(offsets) * self.leases.call_price(turn))
         for done, offset in enumerate(offsets):
             needed = (len(offsets) - done) * pace.seconds + LEAST_SECONDS + closing_seconds(self.lease.lifetime)
@@ -173,7 +174,8 @@ class Relay:
 
         try:
             done, attempts = put(verb, 0, cargo)
-            took, reserved = self._last_seconds, False
+            took = self._last_seconds
+            reserved = False
             if done.stdout.strip() == envelope.RESIDENT_ABSENT:
                 return frames.refusal("no supervisor" if attempts == 1 else "forgotten run")
             body = self._gather(done, marker, lambda position: put("more", position)[0], turn)
@@ -209,11 +211,13 @@ class Relay:
         return part
 
     def _gather(self, done: Completed, marker: str, more: Callable[[int], Completed], turn: Turn) -> bytes:
-        body, total = bytearray(), 0
+        body = bytearray()
+        total = 0
         while True:
             part = self.unframe(done, marker)
             if part is not None:
-                stated, data = int.from_bytes(part[:4]), part[4:]
+                stated = int.from_bytes(part[:4])
+                data = part[4:]
                 is_short = len(data) < min(self._part_bytes, stated - len(body))
                 if not 0 < stated <= 2 * self.provider.limits.reply_bytes or total not in (0, stated) or is_short:
                     raise self.provider.unexpected("its parts do not fit together", "")

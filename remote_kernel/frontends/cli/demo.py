@@ -28,7 +28,8 @@ def demo(page: Path) -> None:
     from jupyter_client.manager import AsyncKernelManager
     from nbclient import NotebookClient
 
-    console, notebook = TerminalConsole(), nbformat.read(bundled("notebooks/tour.ipynb"), 4)
+    console = TerminalConsole()
+    notebook = nbformat.read(bundled("notebooks/tour.ipynb"), 4)
     if not bubblewrap_works():
         console.say(Notice("bubblewrap is not available, so the bundled tour, and nothing else, runs unisolated."))
 
@@ -51,7 +52,8 @@ def demo(page: Path) -> None:
         specs = KernelSpecManager(kernel_dirs=[str(Path(install(folder)[0]).parent)])
         manager = AsyncKernelManager(kernel_name="sandbox-practice", kernel_spec_manager=specs)
         if os.name == "posix":  # sockets in a private folder, rather than open ports
-            manager.transport, manager.ip = "ipc", str(Path(folder, "kernel"))
+            manager.transport = "ipc"
+            manager.ip = str(Path(folder, "kernel"))
         env = {key: value for key, value in os.environ.items() if not key.startswith(settings.PREFIX)}
         client = NotebookClient(
             notebook, km=manager, allow_errors=True, on_cell_execute=announce, on_cell_executed=show

@@ -111,7 +111,8 @@ class Doctor:
         most = fee + call_price * sum(probe.calls for probe in probes)
         if not self.turn.ask(f"Run {counted(len(probes), 'probe')} on {provider.name} for up to {dollars(most)}?"):
             return self._line(f"{provider.name} probes", "skipped, nothing was charged")
-        self.session.provider, before = provider, self.account.session_total()
+        self.session.provider = provider
+        before = self.account.session_total()
         for probe in probes:
             subject = f"{provider.name}, {probe.subject}"
             if self.account.session_total() - before + call_price * probe.calls > most:

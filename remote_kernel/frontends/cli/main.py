@@ -159,7 +159,8 @@ def wallet() -> None:
 
 
 def _store_wallet(is_new: bool) -> None:
-    stored, console = Wallet(find_home()), TerminalConsole(reads_pipe=True)
+    stored = Wallet(find_home())
+    console = TerminalConsole(reads_pipe=True)
     stored.refuse_to_overwrite()
     signer = random_signer() if is_new else Signer(Secret(console.prompt("Private key: ", secret=True) or ""), "That")
     if stored.create(signer, console.prompt) == "keyring":

@@ -73,7 +73,9 @@ def _survey(session: Session, turn: Turn) -> Finding:
     result = session.run(Cell(_SURVEY), turn)
     result.raise_for_error()
     found = json.loads(result.stdout)
-    python, packages, network = str(found["python"]), [str(name) for name in found["packages"]], found["network"]
+    python = str(found["python"])
+    packages = [str(name) for name in found["packages"]]
+    network = found["network"]
     differences = []
     if expected.python and not python.startswith(f"{expected.python}."):
         differences.append(f"Python is not {expected.python}")
@@ -113,7 +115,8 @@ def _longest_output(session: Session, turn: Turn) -> Finding:
     length = min(session.provider.limits.stdout_bytes, session.provider.limits.reply_bytes) * 4 // 3
     source = f"import sys\nfor _ in range({length // 1000}): sys.stdout.write('x' * 1000)"
     done = _run_program(session, turn, source)
-    printed, received = length // 1000 * 1000, done.stdout.count("x")
+    printed = length // 1000 * 1000
+    received = done.stdout.count("x")
     differences = [f"only {received:,} came back, ending {excerpt(done.stdout[-60:])}"] if received < printed else []
     return Finding(f"printed {printed:,} characters", differences)
 

@@ -48,7 +48,9 @@ class _Recorder(TerminalConsole):
 
     def __init__(self, displays: dict[str, list[Output]], number: int, position: str) -> None:
         super().__init__()
-        self.collector, self.number, self.position = Collector(displays), number, position
+        self.collector = Collector(displays)
+        self.number = number
+        self.position = position
 
     def output(self, output: Output) -> None:
         super().output(output)

@@ -76,7 +76,8 @@ class Notebook:
         self, text: str, number: int, console: Console, queued: Callable[[], Sequence[tuple[str, int]]]
     ) -> None:
         """Raises if the cell fails. `queued` gives the text and number of the cells that follow unless it does."""
-        session, parts = self.session, self._split(text, number)
+        session = self.session
+        parts = self._split(text, number)
         if session.has_result(parts.cell):  # new settings must not make it run again
             turn = Turn(session.account, console, self.cancellation)
         else:

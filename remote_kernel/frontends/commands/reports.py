@@ -31,7 +31,8 @@ def _facts(provider: Provider, current: str) -> tuple[str, ...]:
         name += " (in use)"
     if capabilities.closed:
         name += " (shut down)"
-    price, longest = dollars(provider.price), duration(provider.limits.max_seconds)
+    price = dollars(provider.price)
+    longest = duration(provider.limits.max_seconds)
     packages = "unknown" if capabilities.packages is None else ", ".join(capabilities.packages) or "none"
     if leasing:
         price += f" + sandbox from {dollars(leasing.create(leasing.cheapest_lifetime).list_price)}"
@@ -50,8 +51,11 @@ def providers(current: str) -> Answer:
 
 
 def status(session: "Session") -> Answer:
-    executor, account = session.executor(), session.account
-    snapshot, left, settings = executor.snapshot, executor.time_left(), account.reload()
+    executor = session.executor()
+    account = session.account
+    snapshot = executor.snapshot
+    left = executor.time_left()
+    settings = account.reload()
     usage = account.ledger.usage(account.session, holds=False)
     summary = [
         executor.provider.name + (" (practice, play money)" if settings.practice else ""),
@@ -166,7 +170,8 @@ def wallet(turn: Turn) -> Answer:
     if account.settings.practice:
         return paragraph(f"Practice wallet, with {balance} of play money. It is thrown away: send nothing real to it.")
     # The bare address. A payment link names the token first, and some apps would send the money there.
-    code, drawing = (segno.make(address, error="l"), io.StringIO())
+    code = segno.make(address, error="l")
+    drawing = io.StringIO()
     code.terminal(drawing, compact=True, border=2)
     picture = f'<img alt="QR code" src="{code.png_data_uri(scale=4, light="white")}">'
     advice = "To fund it, send USDC on the Base network, and no other. It needs no ETH. Keep only a little in it."

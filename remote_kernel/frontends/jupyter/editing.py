@@ -85,7 +85,8 @@ def explain(code: str, cursor: int, session: Session | None) -> str:
     line = code[:cursor].rpartition("\n")[2].lstrip()
     if line.startswith(("%sandbox", "%%sandbox")):
         return CELL_HELP if line.startswith("%%") else LINE_HELP
-    name, snapshot = token_at_cursor(code, cursor), _snapshot(code, session)
+    name = token_at_cursor(code, cursor)
+    snapshot = _snapshot(code, session)
     about, loss = snapshot.about.get(name), snapshot.lost.get(name)
     if loss and not loss.live:
         return safe_text(loss.message(name, LEASING.name))
@@ -109,7 +110,8 @@ def _declarations(code: str, snapshot: Snapshot) -> str:
     """Lines that tell the analyser what the sandbox's names are. They are read, never run."""
     lines = []
     for name in set(re.findall(r"[^\W\d]\w*", code)) & snapshot.variables.keys():
-        (group, detail), about = snapshot.variables[name], snapshot.about.get(name)
+        (group, detail) = snapshot.variables[name]
+        about = snapshot.about.get(name)
         if group == IMPORT and re.fullmatch(rf"{_DOTTED}( \w+)?", str(detail)):
             module, _, attribute = str(detail).partition(" ")
             lines.append(f"from {module} import {attribute} as {name}" if attribute else f"import {module} as {name}")

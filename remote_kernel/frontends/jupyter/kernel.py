@@ -42,7 +42,8 @@ def _is_users_cell(content: dict[str, Any]) -> bool:
 
 
 class SandboxKernel(Kernel):
-    implementation, implementation_version = "sandbox-kernel", __version__
+    implementation = "sandbox-kernel"
+    implementation_version = __version__
     banner = "Cells run in pay-per-call sandboxes. `%sandbox help` lists the commands."
     language_info = {
         "name": "python",
@@ -98,7 +99,8 @@ class SandboxKernel(Kernel):
             if request["msg_type"] == "execute_request" and not request["header"].get("subshell_id"):
                 content = dict(self.session.unpack(request["content"]))
                 with self._queue_lock:
-                    self._queue[request["msg_id"]], self._last_arrival = content, time.monotonic()
+                    self._queue[request["msg_id"]] = content
+                    self._last_arrival = time.monotonic()
         except Exception:  # the base class reports what is wrong with it
             pass
         await super().shell_channel_thread_main(msg)

@@ -91,7 +91,8 @@ class SandboxMagics:
         from ...session.fanout import FanOut
         from ...state import variables
 
-        header, names = parse_header(line), self.shell.user_ns
+        header = parse_header(line)
+        names = self.shell.user_ns
         for name in (*header.inputs, *header.mapped.values()):
             if name not in names:
                 raise UsageError(f"`{name}` is not defined here, so it cannot be sent. Nothing was charged.")
@@ -121,7 +122,8 @@ class SandboxMagics:
 
     def complete(self, context: Any) -> dict[str, Any]:
         """An IPython matcher for the magics' own words, and for the sandbox's names in a `%%sandbox` cell."""
-        text, matches = context.full_text, []
+        text = context.full_text
+        matches = []
         if text.lstrip().startswith("%%sandbox") or context.text_until_cursor.startswith("%sandbox "):
             cursor = sum(len(line) + 1 for line in text.split("\n")[: context.cursor_line]) + context.cursor_position
             is_practice = "--practice" in text.lstrip().partition("\n")[0]

@@ -13,15 +13,17 @@ _printing = threading.Lock()
 def execute(identity: str, command: list[str], timeout: float) -> None:
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout)
-        code, stdout, stderr = (
-            128 - done.returncode if done.returncode < 0 else done.returncode,
-            done.stdout,
-            done.stderr,
-        )
+        code = 128 - done.returncode if done.returncode < 0 else done.returncode
+        stdout = done.stdout
+        stderr = done.stderr
     except subprocess.TimeoutExpired as late:
-        code, stdout, stderr = -1, late.stdout or b"", late.stderr or b""
+        code = -1
+        stdout = late.stdout or b""
+        stderr = late.stderr or b""
     except (OSError, ValueError) as error:
-        code, stdout, stderr = 127, b"", f"{command[0]}: not found ({error})".encode()
+        code = 127
+        stdout = b""
+        stderr = f"{command[0]}: not found ({error})".encode()
     streams = {"stdout": stdout.decode(errors="replace"), "stderr": stderr.decode(errors="replace")}
     # A buffered file of its own: with PYTHONUNBUFFERED, one write to stdout may take only a part.
     with _printing, open(1, "w", closefd=False) as answers:

@@ -25,10 +25,13 @@ def results_for(value: Any) -> list[dict[str, Any]]:
 
 
 def figures() -> list[dict[str, Any]]:
-    pyplot, pictures = sys.modules.get("matplotlib.pyplot"), []
-    for number in pyplot.get_fignums() if pyplot else ():
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    if not pyplot:
+        return []
+    pictures = []
+    for number in pyplot.get_fignums():
         picture = io.BytesIO()
-        sys.modules["matplotlib.pyplot"].figure(number).savefig(picture, format="png", bbox_inches="tight")
+        pyplot.figure(number).savefig(picture, format="png", bbox_inches="tight")
         pictures.append({"png": base64.b64encode(picture.getvalue()).decode()})
     return pictures
 
@@ -38,7 +41,9 @@ def run(code: str) -> dict[str, Any]:
     from traitlets.config import Config
 
     shell = InteractiveShell.instance(config=Config(HistoryManager=Config(enabled=False)), colors="nocolor")
-    stdout, stderr, results = io.StringIO(), io.StringIO(), []
+    stdout = io.StringIO()
+    stderr = io.StringIO()
+    results = []
     with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
         outcome = shell.run_cell(code)
         failure = outcome.error_in_exec  # so a syntax error counts as a success

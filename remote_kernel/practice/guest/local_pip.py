@@ -23,7 +23,10 @@ def top_level(distribution: metadata.Distribution) -> set[str]:
 
 def uninstall(name: str) -> None:
     for entry in [TARGET / top for distribution in installed(name) for top in top_level(distribution)]:
-        shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink(missing_ok=True)
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry)
+        else:
+            entry.unlink(missing_ok=True)
 
 
 def candidates(name: str, wheels: list[Path]) -> list[tuple[metadata.Distribution, Path | None]]:
@@ -58,9 +61,10 @@ def install(wanted: list[str], with_dependencies: bool) -> list[str]:
         uninstall(requirement.name)
         if wheel:
             zipfile.ZipFile(wheel).extractall(TARGET)
-        for top in () if wheel else top_level(distribution):
-            if not top.endswith(".pth") and not os.path.lexists(TARGET / top):
-                (TARGET / top).symlink_to(str(distribution.locate_file(top)))
+        else:
+            for top in top_level(distribution):
+                if not top.endswith(".pth") and not os.path.lexists(TARGET / top):
+                    (TARGET / top).symlink_to(str(distribution.locate_file(top)))
         added.append(f"{distribution.name}-{distribution.version}")
         needs = map(Requirement, distribution.requires or () if with_dependencies else ())
         todo += [

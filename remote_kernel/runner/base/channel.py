@@ -48,7 +48,8 @@ class Channel:
             finally:
                 self.depth -= 1
         if self.deferred and _thread.get_ident() == self.thread:
-            error, self.deferred = self.deferred, None
+            error = self.deferred
+            self.deferred = None
             raise error
 
     def interrupt(self, error: BaseException) -> None:

@@ -177,7 +177,9 @@ class YouTubeVideo(IFrame):
 
 class ProgressBar:
     def __init__(self, total: int) -> None:
-        self.total, self.done, self.handle = total, 0, DisplayHandle()
+        self.total = total
+        self.done = 0
+        self.handle = DisplayHandle()
 
     def __repr__(self) -> str:
         return f"[{'=' * (60 * self.done // self.total):60}] {self.done}/{self.total}"

@@ -174,16 +174,21 @@ def _sequence(open: str, close: str) -> Any:
     return show
 
 
+def _in_order(items: Any) -> Any:
+    for key in (None, str):
+        try:
+            return sorted(items, key=key)
+        except Exception:
+            pass
+    return items
+
+
 def _set(open: str, close: str) -> Any:
     def show(value: Any, p: Printer, cycle: bool) -> None:
         if not value:
             return p.text(f"{type(value).__name__}()")
-        for key in (None, str) if len(value) < MAX_ITEMS else ():
-            try:
-                value = sorted(value, key=key)
-                break
-            except Exception:
-                pass
+        if len(value) < MAX_ITEMS:
+            value = _in_order(value)
         return _sequence(open, close)(value, p, cycle)
 
     return show

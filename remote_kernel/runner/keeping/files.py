@@ -34,7 +34,8 @@ class Folder:
         self.absent: list[tuple[str, tuple[str, Any]]] = []
 
     def restore(self, name: str, place: tuple[str, Any], blob: bytes | None) -> None:
-        path, (group, detail) = f"{namespace.folder}/{bare(name)}", place
+        path = f"{namespace.folder}/{bare(name)}"
+        (group, detail) = place
         has_content = blob is not None or group in (FOLDER, LINK)
         if os.path.islink(path) and os.readlink(path).startswith(_NOWHERE):  # perhaps an earlier worker's
             os.remove(path)
@@ -96,7 +97,8 @@ class Folder:
     def scan(self, carried: set[str], groups: dict[str, SavedGroup], limit: int) -> dict[str, tuple[str, Any]]:
         """The place of every entry of the working directory. Content that is not `carried` is added to `groups`."""
         os.makedirs(namespace.folder, exist_ok=True)
-        seen, self.seen = self.seen, {}
+        seen = self.seen
+        self.seen = {}
         places: dict[str, tuple[str, Any]] = {}
         room = MAX_ENTRIES
         for top in sorted(os.scandir(namespace.folder), key=lambda entry: entry.is_dir(follow_symlinks=False)):

@@ -17,7 +17,8 @@ def _stamp(module: Any) -> bytes:
 
 class OwnModule:
     def __init__(self, module: Any) -> None:
-        self.module, self.stamp = module, _stamp(module)
+        self.module = module
+        self.stamp = _stamp(module)
 
     def read(self) -> dict[Any, Any]:
         """Its globals, its classes' attributes and its functions' defaults, each by its path."""

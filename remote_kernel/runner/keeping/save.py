@@ -125,7 +125,8 @@ class Save:
         self.places.update(dict.fromkeys(self.names[key], (LOST, why)))
 
     def _dump_each(self) -> dict[int, Dump]:
-        record, dumps = self.record, {}
+        record = self.record
+        dumps = {}
         # A short string may be shared by chance; joining groups over it would only cost bytes.
         watched = {key for key, v in self.values.items() if type(v) not in (str, bytes, tuple) or len(v) > 20}
         watched |= {key for key, value in self.values.items() if type(value) is tuple and value}
@@ -143,7 +144,8 @@ class Save:
 
     def _is_still_lost(self, key: int) -> bool:
         """A resident need not find out after every cell that a value which the cell left alone is too large."""
-        record, names = self.record, self.names[key]
+        record = self.record
+        names = self.names[key]
         for name in names:
             if record.too_large.get(name) != key or name in self.source or record.places.get(name, [""])[0] != LOST:
                 return False

@@ -65,7 +65,8 @@ def make_array(dtype: Any, shape: Any, strides: Any, data: bytes | None, extras:
 
 
 def fill_array(array: Any, items: list[Any]) -> None:
-    writeable, array.flags.writeable = array.flags.writeable, True
+    writeable = array.flags.writeable
+    array.flags.writeable = True
     for index, item in zip(numpy.ndindex(array.shape), items):
         numpy.ndarray.__setitem__(array, index, item)
     array.flags.writeable = writeable

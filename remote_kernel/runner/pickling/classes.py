@@ -153,7 +153,8 @@ def make_enum(metaclass: Any, name: str, bases: Any, values: dict[str, Any], raw
         return member
 
     namespace = metaclass.__prepare__(name, bases)
-    namespace["__new__"], namespace["__init__"] = make_member, lambda self, key: None
+    namespace["__new__"] = make_member
+    namespace["__init__"] = lambda self, key: None
     for key in values:
         namespace[key] = key
     if any(issubclass(base, tuple) for base in bases) or not values:  # these cannot take a key
@@ -189,7 +190,8 @@ def reduce_instance(value: Any, notes: Notes) -> Any:
         notes.layouts[cls] = _layout(cls, notes)
     if not notes.layouts[cls]:
         return NotImplemented
-    (base, slots), state = notes.layouts[cls], {}
+    (base, slots) = notes.layouts[cls]
+    state = {}
     for name, slot in slots.items():
         try:
             state[name] = slot.__get__(value)

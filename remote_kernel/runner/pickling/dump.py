@@ -168,7 +168,8 @@ def _with_deep_stack(function: Any, *arguments: Any) -> Any:
     import threading
     from concurrent.futures import ThreadPoolExecutor
 
-    size, limit = threading.stack_size(64 << 20), sys.getrecursionlimit()
+    size = threading.stack_size(64 << 20)
+    limit = sys.getrecursionlimit()
     sys.setrecursionlimit(100_000)
     try:
         with ThreadPoolExecutor(1) as pool:

@@ -25,7 +25,8 @@ def reduce_cell(cell: Any) -> Any:
 
 
 def reduce_function(function: Any, notes: Notes) -> Any:
-    names, codes = set(), [function.__code__]
+    names = set()
+    codes = [function.__code__]
     for code in codes:
         names.update(code.co_names)
         for constant in code.co_consts:

@@ -31,7 +31,8 @@ class Unpickler(Lookups, _pickle.Unpickler):
 def loads(blob: bytes) -> list[Any]:
     """The values of a group, with a `Failure` for each that will not load."""
     data = zlib.decompress(blob)
-    source, values = io.BufferedReader(io.BytesIO(data)), []
+    source = io.BufferedReader(io.BytesIO(data))
+    values = []
     unpickler = Unpickler(source)
     try:
         while source.peek(1):
@@ -70,9 +71,12 @@ def _salvage(data: bytes) -> list[Any]:
     class Salvager(Lookups, pickle._Unpickler):
         pass
 
-    source, memo, values = io.BytesIO(data), _Memo(), []
+    source = io.BytesIO(data)
+    memo = _Memo()
+    values = []
     while source.tell() < len(data):
-        start, first = source.tell(), len(memo)
+        start = source.tell()
+        first = len(memo)
         count = sum(opcode.name == "MEMOIZE" for opcode, _, _ in pickletools.genops(source))
         unpickler = Salvager(io.BytesIO(data[start : source.tell()]))
         unpickler.memo = memo  # type: ignore[attr-defined]

@@ -68,7 +68,8 @@ def fill_set(container: set[Any], state: Any) -> None:
             container.discard(number)
         header, table = _table(container)
         mark = table[0]
-        table[:], header[FILL] = [0] * len(table), 0
+        table[:] = [0] * len(table)
+        header[FILL] = 0
     except ImportError:
         pass
     container.update(items)
@@ -88,5 +89,6 @@ def _arrange(container: Any, state: Any, mark: int) -> bool:
     vacant = {EMPTY: (0, 0), REMOVED: (mark, -1)}
     slots = [next(entries) if kind == ITEM else vacant[kind] for kind in layout]
     table[:] = [field for slot in slots for field in slot]
-    header[FILL], header[FINGER] = len(layout) - layout.count(EMPTY), finger
+    header[FILL] = len(layout) - layout.count(EMPTY)
+    header[FINGER] = finger
     return True

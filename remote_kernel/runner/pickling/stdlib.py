@@ -26,7 +26,8 @@ def _dict_view(view: Any, notes: Notes) -> Any:
 def _file(file: Any, notes: Notes) -> Any:
     if file is sys.stdin:
         return attribute, ("sys", "stdin")
-    path, position = os.devnull, 0
+    path = os.devnull
+    position = 0
     if not file.closed:
         path = os.readlink(f"/proc/self/fd/{file.fileno()}")
         if not os.path.isfile(path):
@@ -60,7 +61,8 @@ def _generator(generator: Any, notes: Notes) -> Any:
 
     if inspect.getgeneratorstate(generator) != inspect.GEN_CREATED or code.co_freevars:
         raise TypeError("it is a generator in use; keep a list instead")
-    function, values = types.FunctionType(code, frame.f_globals), dict(frame.f_locals)
+    function = types.FunctionType(code, frame.f_globals)
+    values = dict(frame.f_locals)
     positional, rest, keywords = inspect.getargs(code)
     arguments = [values[name] for name in positional[: code.co_argcount]] + list(values.get(rest or "", ()))
     named = {name: values[name] for name in positional[code.co_argcount :]}

@@ -123,7 +123,8 @@ class Supervisor:
         if ended:
             self._bury(-os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
         elif self.running:
-            now, cpu = time.monotonic(), self._usage()[0]
+            now = time.monotonic()
+            cpu = self._usage()[0]
             _, since, cpu_since = self.stopped or ("", self.started, self.cpu_at_start)
             seconds = self.limits["grace"] if self.stopped else self.allowance
             if now - since > seconds or cpu - cpu_since > seconds * self.limits["cpu_share"]:
@@ -147,7 +148,8 @@ class Supervisor:
             pass
         for descriptor in (self.orders, self.reports, *self.pipes):
             os.close(descriptor)
-        self.pid, self.pipes = 0, {}
+        self.pid = 0
+        self.pipes = {}
         if self.running:
             self._end_cell("died", exit_code)
 

@@ -129,7 +129,8 @@ class Worker:
         from ...wire.codec import values
 
         blobs = {name: values.dumps(self.shell.ev(name), name) for name in names}
-        size, limit = sum(map(len, blobs.values())), self.request["limits"]["returned"]
+        size = sum(map(len, blobs.values()))
+        limit = self.request["limits"]["returned"]
         if size > limit:
             raise values.TransferError(
                 f"{', '.join(names)}: {size:,} bytes compressed, but this provider's reply has room "

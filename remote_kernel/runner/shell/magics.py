@@ -117,9 +117,11 @@ def _duration(seconds: float) -> str:
 def _time(line: str, body: str | None, scope: Any) -> Any:
     import resource
 
-    before, started = resource.getrusage(resource.RUSAGE_SELF), time.perf_counter()
+    before = resource.getrusage(resource.RUSAGE_SELF)
+    started = time.perf_counter()
     value = namespace.shell.evaluate(body or line, scope=scope)
-    wall, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF)
+    wall = time.perf_counter() - started
+    after = resource.getrusage(resource.RUSAGE_SELF)
     user, system = after.ru_utime - before.ru_utime, after.ru_stime - before.ru_stime
     print(f"CPU times: user {_duration(user)}, sys: {_duration(system)}, total: {_duration(user + system)}")
     print(f"Wall time: {_duration(wall)}")
@@ -128,9 +130,12 @@ def _time(line: str, body: str | None, scope: Any) -> Any:
 
 class TimeitResult:
     def __init__(self, loops: int, all_runs: list[float]) -> None:
-        self.loops, self.repeat, self.all_runs = loops, len(all_runs), all_runs
+        self.loops = loops
+        self.repeat = len(all_runs)
+        self.all_runs = all_runs
         self.timings = [run / loops for run in all_runs]
-        self.best, self.worst = min(self.timings), max(self.timings)
+        self.best = min(self.timings)
+        self.worst = max(self.timings)
         self.average = sum(self.timings) / self.repeat
         self.stdev = (sum((t - self.average) ** 2 for t in self.timings) / self.repeat) ** 0.5
 
@@ -149,7 +154,8 @@ def _timeit(line: str, body: str | None, scope: Any) -> Any:
     import timeit
 
     flags = re.match(r"(\s*-(?:[nrp]\s*\d+|[oqtc]+\b))*", line)[0]  # type: ignore[index]
-    options, rest = dict(getopt.getopt(flags.split(), "n:r:p:oqtc")[0]), line[len(flags) :].strip()
+    options = dict(getopt.getopt(flags.split(), "n:r:p:oqtc")[0])
+    rest = line[len(flags) :].strip()
     names = namespace.user_ns if scope is namespace.user_ns else {**namespace.user_ns, **scope}
     timer = timeit.Timer(body or rest or "pass", rest if body and rest else "pass", globals=names)
     loops = int(options.get("-n", 0))
@@ -214,7 +220,8 @@ def _writefile(line: str, body: str) -> None:
     paths = [word for word in words if word not in ("-a", "--append")]
     if len(paths) != 1:
         raise UsageError("%%writefile takes one file name; quote it if it has spaces")
-    path, append = os.path.expanduser(paths[0]), len(words) > 1
+    path = os.path.expanduser(paths[0])
+    append = len(words) > 1
     if os.path.exists(path):
         print("Appending to" if append else "Overwriting", path)
     else:

@@ -134,7 +134,9 @@ def _series(index: Any, name: Any, values: Any) -> Any:
 def _frame(attributes: Any, index: Any, columns: Any, *values: Any) -> Any:
     frame = pd.DataFrame({i: _series(pd.RangeIndex(len(index)), None, v) for i, v in enumerate(values)})
     frame = frame if values else pd.DataFrame(index=_labels(index))
-    frame.index, frame.columns, frame.attrs = _labels(index), _labels(columns), exactly(dict, attributes)
+    frame.index = _labels(index)
+    frame.columns = _labels(columns)
+    frame.attrs = exactly(dict, attributes)
     return frame
 
 

@@ -28,7 +28,8 @@ def zone_parts(zone: Any, moment: Any = None) -> Any:
     """A time zone as its name, if it has one, and its offset."""
     if zone is None:
         return None
-    name, offset = getattr(zone, "key", None) or getattr(zone, "zone", None), zone.utcoffset(moment)
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)
+    offset = zone.utcoffset(moment)
     if not name and offset is None:
         raise Unsupported(f"a time zone of type {type(zone).__name__}")
     return name, offset

@@ -90,7 +90,8 @@ BUILDERS: dict[str, Any] = {
 
 def dumps(value: Any, name: str, tags: set[str] | None = None) -> bytes:
     """Adds to `tags` those of the library types that it meets."""
-    tail, count = bytearray(), 0
+    tail = bytearray()
+    count = 0
 
     def encode(item: Any, depth: int) -> Any:
         nonlocal count
@@ -106,7 +107,8 @@ def dumps(value: Any, name: str, tags: set[str] | None = None) -> bytes:
             tail.extend(item)
             return ["bytes", len(item)]
         if kind.__name__ in SPLITTERS and kind.__module__ in ("builtins", "collections", "datetime", "decimal"):
-            tag, parts = kind.__name__, SPLITTERS[kind.__name__](item)
+            tag = kind.__name__
+            parts = SPLITTERS[kind.__name__](item)
         else:
             from .arrays import split
 
@@ -149,7 +151,8 @@ def loads(blob: bytes, name: str) -> Any:
         if depth > MAX_DEPTH:
             raise ValueError("it is nested too deeply")
         if node[0] == "bytes":
-            start, position = position, position + node[1]
+            start = position
+            position = position + node[1]
             if not start <= position <= len(data):
                 raise ValueError("it points outside itself")
             return data[start:position]

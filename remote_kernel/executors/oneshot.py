@@ -2,6 +2,7 @@
 
 import secrets
 from collections import deque
+from collections.abc import Set
 from dataclasses import dataclass, replace
 
 from ..errors import (
@@ -20,6 +21,7 @@ from ..providers import registry
 from ..state.shipment import describe, ship
 from ..wire.envelope import Cargo, pack_request, pack_shared
 from ..wire.messages import OneShotRequest, Order, State
+from ..wire.names import input_name
 from . import packing, report
 from .base import Executor, Flight, may_have_run
 from .packing import RUNNER_BYTES, Load
@@ -61,23 +63,30 @@ class OneShot(Executor):
             )
         return cell.options.timeout or max(1, min(limits.default_seconds, limits.longest_run))
 
-    def pack(self, cells: list[Cell], save: bool = True) -> OneShotLoad:
+    def pack(self, cells: list[Cell], save: bool = True, shared_inputs: Set[str] = frozenset()) -> OneShotLoad:
+        """`shared_inputs` are those of the first cell that go in the shared part of the cargo."""
         snapshot = self.snapshot
         reach, orders = packing.orders(cells, snapshot, self.allowance)
         room = self._safe_bytes - RUNNER_BYTES - sum(cell.input_bytes + len(cell.text) for cell in cells)
+        if self.provider.leasing:  # it takes more in further calls
+            room = self.provider.limits.chunk_bytes
         shipment = ship(snapshot, reach, set(), room, every_name=False)
         has_state = self.keeps_state and (save or bool(snapshot))
         described = [snapshot.about[name]["type"] for name in reach.variables if name in snapshot.about]
+        blobs = shipment.blobs | {input_name(name): cells[0].inputs[name] for name in sorted(shared_inputs)}
+        orders[0] = _with_inputs(orders[0], cells[0], sorted(shared_inputs))
         state = packing.state(shipment, described, save) if has_state else None
         request, seconds = self._request(orders, state, self.token)
         moves_values = any(cell.inputs or cell.options.outputs for cell in cells)
         runner = packing.runner(is_resident=False, has_state=has_state, moves_values=moves_values)
-        cargo = Cargo(pack_shared(shipment.blobs, runner), pack_request(request))
+        cargo = Cargo(pack_shared(blobs, runner), pack_request(request))
         return OneShotLoad(cells, shipment, cargo, frozenset(snapshot.wanted), request, seconds, reach.is_dynamic)
 
     def repack(self, load: OneShotLoad, cell: Cell) -> OneShotLoad:
         """The same cell on other inputs, in a folder of its own, and within the limits as they are now known."""
-        order: Order = {**load.request["cells"][0], "inputs": cell.inputs, "seconds": self.allowance(cell)}
+        (order,) = load.request["cells"]
+        order = _with_inputs(order, cell, order["shared_inputs"])
+        order["seconds"] = self.allowance(cell)
         request, seconds = self._request([order], load.request["state"], secrets.token_hex(6))
         return replace(load, cargo=Cargo(load.cargo.shared, pack_request(request)), request=request, seconds=seconds)
 
@@ -162,3 +171,8 @@ class OneShot(Executor):
             provider.limits.request_bytes = len(load.cargo) * 99 // 100
             turn.notice(f"{provider.name} refused a call of {size(len(load.cargo))} as too large, without running it.")
         return None
+
+
+def _with_inputs(order: Order, cell: Cell, shared: list[str]) -> Order:
+    own = {name: blob for name, blob in cell.inputs.items() if name not in shared}
+    return {**order, "inputs": own, "shared_inputs": shared}

@@ -78,6 +78,7 @@ def orders(
                 "stdin": cell.options.stdin,
                 "env": cell.options.env,
                 "inputs": cell.inputs,
+                "shared_inputs": [],
                 "outputs": list(cell.options.outputs),
                 "load": None if reach.is_dynamic else reach.variables[loaded:],
                 "pinned": [],

@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from ..errors import RemoteError
+from .units import as_decimal
 
 Output = dict[str, Any]  # shaped like an output in a notebook file
 Status = Literal["ok", "failed", "not run", "unknown"]
@@ -80,6 +81,11 @@ class Result:
 
     def fail(self, error: RemoteError, status: Status = "failed") -> None:
         self.status, self.error = status, error
+
+    def charge(self, total: int, undecided: int) -> None:
+        self.cost = as_decimal(total)
+        if self.error:
+            self.error.paid, self.error.undecided = as_decimal(total - undecided), as_decimal(undecided)
 
     def raise_for_error(self) -> None:
         if self.error:

@@ -26,7 +26,7 @@ from ..model.cells import Cell
 from ..model.events import Shown
 from ..model.jobs import Completed, Job, RunnerJob
 from ..model.results import Result, Status
-from ..model.units import as_decimal, bar, counted, dollars
+from ..model.units import bar, counted, dollars
 from ..outputs.translate import safe_error
 from ..state import variables
 from ..system import waiting
@@ -104,7 +104,7 @@ class FanOut:
             self.timeout = cell.options.timeout
             self.results.clear()  # of an attempt at which the user declined a file
             self.queue.clear()
-            template = packer.pack([largest], save=False)
+            template = packer.pack([largest], save=False, shared_inputs=largest.inputs.keys() - lists.keys())
             if not self.provider.leasing:
                 packer.check_size(template)
             job = self.executor.runner_job(template.cargo, template.seconds, template.has_state)
@@ -154,7 +154,7 @@ class FanOut:
         finally:
             sent = [result for result in self.results if result.status != "not run"]
             for result in sent:
-                result.cost = as_decimal(round(self.turn.purse.paid / len(sent)))
+                result.charge(round(self.turn.purse.paid / len(sent)), round(self.turn.purse.undecided / len(sent)))
                 if self.shows_outputs:
                     self._show(result)
             if 0 < len(sent) < len(tasks):

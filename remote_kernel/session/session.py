@@ -16,7 +16,7 @@ from ..model.console import Console
 from ..model.events import Event, Finished, Line, Notice, Receipt, Shown
 from ..model.jobs import Job
 from ..model.results import Output, Result
-from ..model.units import as_decimal, counted, duration, listing, paid_and_undecided
+from ..model.units import counted, duration, listing, paid_and_undecided
 from ..outputs.translate import Translator
 from ..payment.account import Account
 from ..payment.bill import Bill
@@ -132,7 +132,7 @@ class Session:
     def _frame(self, executor: Executor, turn: Turn, receipt: bool, closing: list[Line]) -> Iterator[None]:
         """Leaves the notices and the receipt in `closing`."""
         provider, purse = executor.provider, turn.purse
-        with self.lock, guarded(), turn.cancellation.taking_interrupts():
+        with self.lock, guarded(), turn.cancellation.taking_interrupts(purse.account_for):
             turn.open(f"{provider.name} · running")
             try:
                 self._warn_once(turn)
@@ -259,7 +259,7 @@ class Session:
                 turn.shared_call = True
                 turn.started -= result.seconds
             result.notices = turn.notices[:]
-            result.cost = as_decimal(turn.purse.paid)
+            result.charge(turn.purse.paid, turn.purse.undecided)
             result.seconds = turn.seconds
 
     def _sharing(self, first: Cell, ahead: Sequence[Cell], executor: Executor) -> list[Cell]:

@@ -42,14 +42,18 @@ class Cancellation:
         self.request()
 
     @contextmanager
-    def taking_interrupts(self) -> Iterator[None]:
-        """Within this, Ctrl-C is a request. One that no wait has raised is raised at the end."""
+    def taking_interrupts(self, explain: Callable[[Interrupted], None] = lambda error: None) -> Iterator[None]:
+        """Within this, Ctrl-C is a request. One that no wait has raised is raised at the end, after `explain`."""
         if not _gets_signals() or signal.getsignal(signal.SIGINT) == self.on_interrupt:
             yield
             return
         with _handled_by(self.on_interrupt):
             yield
-        self.check()
+        if self._is_requested:
+            self.forget()
+            error = Interrupted("It came too late to stop anything.")
+            explain(error)
+            raise error
 
 
 def _gets_signals() -> bool:

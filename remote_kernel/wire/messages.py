@@ -30,6 +30,7 @@ class Order(TypedDict):
     stdin: str | None
     env: dict[str, str]
     inputs: dict[str, bytes]
+    shared_inputs: list[str]  # further ones, which are among the blobs
     outputs: list[str]
     load: list[str] | None  # the variables to restore first; None for all
     pinned: list[str]  # requirements to install first, as they are
@@ -189,10 +190,10 @@ class Changes(TypedDict, total=False):
     members: dict[Name, Words]  # by type
 
 
-class Finished(TypedDict):
+class Saved(TypedDict):
     """From the worker to its supervisor, which makes an `End` of it."""
 
-    kind: Literal["finished"]
+    kind: Literal["saved"]
     status: Literal["ok", "error"]
     changes: Changes
 

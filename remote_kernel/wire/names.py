@@ -30,6 +30,11 @@ def library_name(module: str) -> str:
     return f"<{module}>"
 
 
+def input_name(variable: str) -> str:
+    """Of the blob that holds a value which the client gave."""
+    return f"={variable}"
+
+
 def bare(name: str) -> str:
     """A file's path, a library's module, or a variable's name."""
     if is_library(name):

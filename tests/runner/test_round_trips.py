@@ -61,6 +61,7 @@ rebuild.find(rebuild.FORMAT + 1, 'identity')
     [
         ("import no_such.thing", ("no_such.py",), True),
         ("import pathlib; pathlib.Path('a b.csv').read_text()", ("a b.csv",), False),
+        ("try: open('a')\nexcept OSError as error: raise RuntimeError(str(error))", ("a",), False),
         ("raise ValueError(\"No module named 'x'; No such file: 'y'\")", (), False),
     ],
 )
@@ -100,3 +101,8 @@ def test_random_sets_keep_their_order_and_go_on_alike(python):
     assert apart.run(MAKE_SETS).ok
     together = Interpreter(python).run(MAKE_SETS + USE_SETS)
     assert together.ok and apart.run(USE_SETS).text == together.text
+
+
+@pytest.mark.parametrize(("given", "code"), [("", 0), ("200", 200), ("-1", 255), ("'5'", None), ("[]", None)])
+def test_only_a_number_or_none_is_an_exit_code(given, code):
+    assert Interpreter().run(f"raise SystemExit({given})").error.exit_code == code

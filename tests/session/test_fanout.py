@@ -149,3 +149,15 @@ def test_a_map_sends_what_it_shares_again_to_a_new_sandbox(box, practice):
     box.map("len(data)", x=[1])
     practice.blockrun.expire()
     assert [result.text for result in box.map("len(data)", x=range(5))] == ["50000"] * 5
+
+
+def test_inputs_that_all_items_have_are_sent_once(box, practice):
+    results = box.map("len(y) + x", x=range(6), inputs={"y": random.Random(0).randbytes(300_000), "x": "replaced"})
+    assert [result.text for result in results] == [str(300_000 + x) for x in range(6)]
+    assert len(paid(practice)) == 1 + 7 + 6  # the sandbox, the chunks, the items
+
+
+@pytest.mark.parametrize("code", ["len(open(x).read())", "len(eval(x))"])
+def test_a_map_gets_small_things_that_it_does_not_name(box, code):
+    value(box, "import os; a = os.urandom(5000).hex(); open('a', 'w').write(a[::-1])")
+    assert box.map(code, x=["a"])[0].text == "10000"

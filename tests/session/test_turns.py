@@ -1,5 +1,6 @@
 """A cell's stream of events, cancelling it, and what its errors carry."""
 
+import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -107,3 +108,19 @@ def test_an_error_keeps_its_cause(sandbox, monkeypatch):
         with pytest.raises(ProviderError) as raised:
             sandbox().run("1")
     assert isinstance(raised.value.__cause__, httpx.ConnectError)
+
+
+def test_a_failed_cells_error_carries_its_price(sandbox):
+    box = sandbox()
+    assert box.run("1 / 0").error.paid == box.map("1 / x", x=[0])[0].error.paid == Decimal("0.002")
+
+
+def test_an_interrupt_that_comes_too_late_says_what_was_charged(session):
+    class Late(Console):
+        def show(self, event):
+            if isinstance(event, Shown):
+                signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(Interrupted, match=r"too late.*\$0.002 was charged"):
+        session.run(Cell("x = 1; x", Options("sandboxd")), session.begin(Late()))
+    assert run(session, "x", "sandboxd").text == "1"

@@ -135,7 +135,7 @@ def show_config() -> None:
     sources = dict.fromkeys(current.in_file, "config file") | current.variables
     rows = [
         (name, current.shown(name), sources.get(name, "default"), option.help)
-        for name, option in current.config.options.items()
+        for name, option in sorted(current.config.options.items())
     ]
     click.echo(f"{table(('setting', 'value', 'from', 'meaning'), rows).text}\n\nFile: {current.config.path}")
     for variable in current.ignored:

@@ -31,8 +31,7 @@ class SandboxMagics:
         self.shell = shell
         self.preload = Preload()
         self._session: Session | None = None
-        self._folder: Folder | None = None
-        self._rehearsal: Session | None = None
+        self._folders: dict[Session, Folder] = {}
         self._lock = threading.Lock()
         self._cell_text = ""
 
@@ -44,16 +43,16 @@ class SandboxMagics:
         from ...session.session import Session
 
         with self._lock:
-            if not (self._session and self._folder):
+            if not self._session:
                 request = getattr(self.shell, "parent_header", None) or {}
                 self._session = Session(None, notebook_name(request.get("metadata", {})), _TO_PRACTISE)
-                self._folder = Folder()
                 atexit.register(self._session.close)
-            turn = self._session.begin(console)
-            if not practice:
-                return self._session, self._folder, turn
-            self._rehearsal = self._session.rehearsal()
-            return self._rehearsal, self._folder, self._rehearsal.begin(console)
+            session = self._session
+            turn = session.begin(console)
+            if practice:
+                session = session.rehearsal()
+                turn = session.begin(console)
+            return session, self._folders.setdefault(session, Folder()), turn
 
     @no_var_expand
     def command(self, line: str) -> None:
@@ -126,12 +125,14 @@ class SandboxMagics:
         matches = []
         if text.lstrip().startswith("%%sandbox") or context.text_until_cursor.startswith("%sandbox "):
             cursor = sum(len(line) + 1 for line in text.split("\n")[: context.cursor_line]) + context.cursor_position
-            is_practice = "--practice" in text.lstrip().partition("\n")[0]
+            session = self._session
+            if "--practice" in text.lstrip().partition("\n")[0]:
+                session = next((each for each in self._folders if each.practice), None)
             with guarded():
                 self.preload.join()
                 from .editing import complete
 
-                found, start = complete(text, cursor, self._rehearsal if is_practice else self._session)
+                found, start = complete(text, cursor, session)
             if cursor - start <= len(context.token):
                 matches = [context.token.removesuffix(text[start:cursor]) + match for match in found]
         simple = sys.modules["IPython.core.completer"].SimpleCompletion

@@ -9,7 +9,7 @@ import select
 import time
 from typing import Any
 
-from ...wire.messages import Clear, Event, Finished, Rich
+from ...wire.messages import Clear, Event, Rich, Saved
 from . import system
 
 
@@ -32,7 +32,7 @@ class Channel:
         self.thread = _thread.get_ident()
         os.register_at_fork(after_in_child=lambda: setattr(self, "forked", True))
 
-    def send(self, message: Event | Finished | tuple[str, bytes]) -> None:
+    def send(self, message: Event | Saved | tuple[str, bytes]) -> None:
         """A tuple is a stream's name and what was written to it."""
         if self.forked:
             return

@@ -50,8 +50,6 @@ def _note_cause(failure: Failure, error: BaseException) -> None:
         names = _missing_files(error)
     elif isinstance(error, MemoryError):
         failure["lacks"] = "memory"
-    elif isinstance(error, SystemExit) and type(error.code or 0) is int:
-        failure["exit_code"] = int(error.code or 0) % 256
     paths = [os.fsdecode(name) for name in names if issubclass(type(name), (str, os.PathLike))]
     failure["missing"] = [path for path in paths if len(path) < 1000 and path.isprintable()][:10]
 
@@ -76,6 +74,12 @@ def show_error(error: BaseException) -> None:
         "missing": [],
         "exit_code": None,
     }
-    _note_cause(failure, error)
+    if isinstance(error, SystemExit) and (error.code is None or isinstance(error.code, int)):
+        failure["exit_code"] = int(error.code or 0) % 256
+    cause: BaseException | None = error
+    for _ in range(10):  # a library may wrap it in an error of its own
+        if cause is not None and not failure["lacks"]:
+            _note_cause(failure, cause)
+            cause = cause.__cause__ or cause.__context__
     channel.errors_shown += 1
     channel.send(failure)

@@ -31,7 +31,7 @@ class Record:
         self.known: dict[Any, str] = {}  # group ids by content and identity, to tell what is unchanged
         self.imported: dict[str, tuple[str, str]] = {}
         self.settled: dict[int, tuple[Any, tuple[str, Any]]] = {}  # small immutable values, by id, with their places
-        self.too_large: dict[str, int] = {}  # the ids of such values, by name
+        self.lost_ids: dict[str, int] = {}  # of values that could not be saved, by name
         self.compressed_sizes: dict[bytes, int] = {}  # of large dumps, by digest
         self.files: Any = None
 
@@ -121,8 +121,8 @@ class Save:
         why = ("unsaveable", str(error))
         if isinstance(error, TooLarge):
             why = ("too large", f"{error.limit:,}")
-            self.record.too_large.update(dict.fromkeys(self.names[key], key))
         self.places.update(dict.fromkeys(self.names[key], (LOST, why)))
+        self.record.lost_ids.update(dict.fromkeys(self.names[key], key))
 
     def _dump_each(self) -> dict[int, Dump]:
         record = self.record
@@ -147,7 +147,8 @@ class Save:
         record = self.record
         names = self.names[key]
         for name in names:
-            if record.too_large.get(name) != key or name in self.source or record.places.get(name, [""])[0] != LOST:
+            group, detail = record.places.get(name, ("", ""))
+            if group != LOST or detail[0] != "too large" or record.lost_ids.get(name) != key or name in self.source:
                 return False
         self.places.update({name: record.places[name] for name in names})
         return True

@@ -20,7 +20,7 @@ _HOMES = {
     "Latex Markdown Math Pretty ProgressBar SVG YouTubeVideo clear_output display publish_display_data update_display",
     "display.pictures": "print_figure",
     "display.plots": "FigureCanvas FigureManager",
-    "display.pretty": "pprint pretty",
+    "display.pretty": "Printer pprint pretty",
     "keeping.files": "LostFileError",
     "libraries.numpy": "fill_array make_array make_flat_iterator make_masked_array make_view",
     "libraries.sympy": "make_expression",
@@ -32,7 +32,8 @@ _HOMES = {
     "process.worker": "StdinNotImplementedError TimeLimitError refuse_input",
     "shell.magics": "CapturedIO RichOutput SList TimeitResult UsageError "
     "getoutput run_cell_magic run_line_magic system",
-    "shell.small": "Results ZMQInteractiveShell builtin_display get_ipython shell",
+    "shell.small": "Events Results ZMQInteractiveShell builtin_display get_ipython shell",
+    "shell.stand_in": "latex_to_png",
 }
 MODULES = {name: f"{imports.RUNNER}.{home}" for home, names in _HOMES.items() for name in names.split()}
 

@@ -171,7 +171,7 @@ class Supervisor:
     def _take(self, event: Any, size: int) -> None:
         if isinstance(event, tuple):
             self._add_text(*event)
-        elif event["kind"] == "finished":
+        elif event["kind"] == "saved":
             self._merge(event["changes"])
             self._end_cell(event["status"])
         elif size <= self.room or event["kind"] in ("error", "values", *ADVISORY):

@@ -11,6 +11,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from ...wire.messages import Changes, Order, Request
+from ...wire.names import input_name
 from .. import libraries
 from ..base import channel as streams
 from ..base import imports, namespace, system
@@ -62,6 +63,7 @@ class Worker:
             libraries.register()
             self.shell.activate()
         self.request = request
+        self.given = {name: blob for name, blob in blobs.items() if name.startswith(input_name(""))}
         channel.image_bytes = request["limits"]["output"] // 2
         if request["state"] is not None:
             from ..keeping.keeper import Keeper
@@ -108,7 +110,7 @@ class Worker:
 
             packages.report()
         has_failed = failure or self.shell.result_failed
-        channel.send({"kind": "finished", "status": "error" if has_failed else "ok", "changes": changes})
+        channel.send({"kind": "saved", "status": "error" if has_failed else "ok", "changes": changes})
 
     def _prepare(self, cell: Order) -> None:
         if self.stop:
@@ -119,10 +121,11 @@ class Worker:
             packages.provide(cell["pinned"], cell["well_known"])
         if self.keeper:
             self.keeper.restore(cell["load"])
-        if cell["inputs"]:
+        inputs = {**cell["inputs"], **{name: self.given[input_name(name)] for name in cell["shared_inputs"]}}
+        if inputs:
             from ...wire.codec import values
 
-            for name, blob in cell["inputs"].items():
+            for name, blob in inputs.items():
                 namespace.user_ns[name] = values.loads(blob, name)
 
     def _send_values(self, names: list[str]) -> None:

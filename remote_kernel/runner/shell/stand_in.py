@@ -18,6 +18,10 @@ def _stands_in(name: str) -> bool:
     return name.startswith("IPython") and name[len("IPython") :] in _MODULES
 
 
+def latex_to_png(*formula: Any, **options: Any) -> None:
+    """sympy takes this to mean that there is no picture, and shows LaTeX alone."""
+
+
 class StandIn:
     """A finder and loader. Each of its modules has `members`."""
 
@@ -46,6 +50,6 @@ class StandIn:
             __getattr__=look_up,
             __version__="9.0.0",
             version_info=(9, 0, 0, ""),
-            latex_to_png=lambda *formula, **options: None,
+            latex_to_png=latex_to_png,
             TerminalInteractiveShell=type("TerminalInteractiveShell", (), {}),
         )

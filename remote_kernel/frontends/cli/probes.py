@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from ...errors import ProviderError, excerpt
 from ...executors.base import Estimate
-from ...executors.packing import RUNNER_BYTES
 from ...executors.resident.executor import Resident
 from ...executors.turn import Turn
 from ...model.cells import Cell, Options
@@ -94,7 +93,7 @@ def _survey(session: Session, turn: Turn) -> Finding:
 
 def _largest_request(session: Session, turn: Turn) -> Finding:
     provider = session.provider
-    length = 2 * provider.limits.chunk_bytes if provider.leasing else provider.limits.request_bytes - RUNNER_BYTES
+    length = 2 * provider.limits.chunk_bytes if provider.leasing else session.executor().largest_file * 99 // 100
     inputs = variables.encode({"data": os.urandom(length)})
     result = session.run(Cell("length = len(data); del data; length", Options(), 0, *inputs), turn)
     result.raise_for_error()

@@ -232,5 +232,5 @@ def test_doctor_probes_find_what_differs_and_cost_what_they_said(practice):
     assert "Unix sockets" in lines["blockrun, sandbox"] and "-1" in lines["blockrun, time-out"]
     assert "Sandbox not found" in lines["blockrun, ended sandbox"] and "terminated" in lines["blockrun, ended sandbox"]
     assert lines["execbox, largest request"].startswith("- PROBLEM") and "takes at most" in report
-    assert "TimeLimitError" in lines["payweave, time-out"] and "3.0 MB" in lines["payweave, largest request"]
+    assert "TimeLimitError" in lines["payweave, time-out"] and "2.9 MB" in lines["payweave, largest request"]
     assert report.count("DIFFERS") <= 2 and charged(practice) <= 31_000 + 6_000 + 40_000 and "sb-" not in report

@@ -29,7 +29,7 @@ from benchmarks import fidelity
 from remote_kernel import Sandbox
 from remote_kernel.payment.ledger import Ledger
 from remote_kernel.providers.registry import PROVIDERS
-from tests.support import rig
+from tests.support import rig, sockets
 
 CELLS = ["total = 0", *(f"total += {number}\nprint(total)" for number in range(29))]
 # What a client that kept state with dill would move: the session, compressed, out and back with every cell.
@@ -315,6 +315,7 @@ if __name__ == "__main__":
     parser.add_argument("--notebooks", help="a folder of notebooks that you trust: they run on this machine")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     given = parser.parse_args()
+    sockets.use_for_kernels()
     bench = Bench(given.notebooks)
     print("| Work | Measured (ours, then the baseline) | Target | |\n|---|---|---|---|")
     try:

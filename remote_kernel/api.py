@@ -18,7 +18,7 @@ from .model.results import Result
 from .model.units import as_decimal, parse_seconds
 from .payment.signer import accounts
 from .providers import registry
-from .session import files
+from .session import files, offers
 from .session.fanout import FanOut
 from .session.folder import Folder
 from .session.session import Session
@@ -41,7 +41,7 @@ class Sandbox:
             named = repr(chosen.name) + ", " if chosen else ""
             self._session = Session(practice, notebook, f"make it like this:\n      Sandbox({named}practice=True)")
         self._session.provider = chosen or self._session.provider
-        self._folder = Folder()
+        self._folder = Folder(offers=False)
         self._close = weakref.finalize(self, _close, self._session, in_background(accounts))
         self.last_results: list[Result] = []
         """Those of the latest `run_many` or `map`, even if it was interrupted."""
@@ -88,7 +88,8 @@ class Sandbox:
                 args=args,
                 compiler_options=compiler_options,
             )
-            return self._session.run(Cell(code, options, 0, *variables.encode(inputs or {})), turn)
+            cell = Cell(code, options, 0, *variables.encode(inputs or {}))
+            return offers.run_cell(self._session, self._folder, cell, turn)
 
     def run_many(self, jobs: Iterable[Job]) -> list[Result]:
         """Run different programs, isolated from one another. The results are in the same order."""
@@ -116,11 +117,11 @@ class Sandbox:
             fan_out = FanOut(self._session, turn, None)
             self.last_results = fan_out.results
             cell = Cell(code, _options(outputs, timeout, env, stdin, fresh), 0, *variables.encode(inputs or {}))
-            fan_out.run_map(cell, lists)
+            offers.run_map(self._session, self._folder, cell, turn, lambda: fan_out.run_map(cell, lists))
         return fan_out.results
 
     def upload(self, *paths: str | Path) -> None:
-        """Send files, folders or globs to the sandbox's working directory."""
+        """Send files, folders or globs to the sandbox's working directory. Later changes to them follow."""
         with self._command() as turn:
             files.upload(self._session, self._folder, map(str, paths), turn)
 

@@ -116,7 +116,6 @@ class UnknownOutcomeError(ProviderError):
 
 
 class RemoteError(SandboxError):
-    missing: tuple[str, ...] = ()  # paths at which the code found no file or module
     exit_code: int | None = None  # of a SystemExit
 
     def __init__(self, name: str, value: str = "", traceback: list[str] | None = None) -> None:

@@ -12,6 +12,7 @@ from remote_kernel import Sandbox
 from remote_kernel.executors.resident import follower
 from remote_kernel.providers.registry import config
 from tests.support import rig, sockets
+from tests.support.book import Book
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -92,6 +93,25 @@ def kernel(practice):
     yield start
     for each in started:
         each.close()
+
+
+@pytest.fixture
+def open_book(practice):
+    opened = []
+
+    def start(provider):
+        opened.append(Book(provider))
+        return opened[-1]
+
+    yield start
+    for each in opened:
+        each.session.close()
+
+
+@pytest.fixture(params=["blockrun", "sandboxd"])
+def book(open_book, request):
+    """A notebook on a provider that keeps its files, and on one that forgets."""
+    return open_book(request.param)
 
 
 @pytest.fixture

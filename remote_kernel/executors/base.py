@@ -3,7 +3,7 @@
 import secrets
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -34,7 +34,7 @@ class Estimate:
     price: int  # of them all
     seconds: float  # the most that one may take
     timeout: float | None  # if the user gave one
-    parcel: Parcel | None = None  # what the jobs share
+    parcels: tuple[Parcel, ...] = ()  # what the jobs share
 
 
 class FileSource(Protocol):
@@ -66,6 +66,8 @@ class Executor(ABC):
     def __init__(self, provider: Provider, keeps_state: bool = True) -> None:
         self.provider, self.keeps_state = provider, keeps_state
         self.snapshot = Snapshot()
+        self.secrets: dict[str, str] = {}  # that its cells are given
+        self.watches_files = False  # there are local files that they might look for in vain
         self.token = secrets.token_hex(6)
         self.flight: Flight | None = None
 
@@ -133,8 +135,8 @@ class Executor(ABC):
         """Find out what became of a run that was left behind."""
         yield from ()
 
-    def send_files(self, turn: Turn) -> Sequence[Event]:
-        """Where the sandbox keeps files, put the snapshot's new ones there now."""
+    def send_files(self, names: Set[str], turn: Turn) -> Sequence[Event]:
+        """Where the sandbox keeps files, put these there now."""
         return ()
 
     def live_values(self) -> list[str]:
@@ -156,12 +158,20 @@ class Executor(ABC):
             turn.notice(f"These cells ran, and their changes count: {listing([str(cell.number) for cell in ran], 30)}.")
         self.flight = None
 
-    def files_changed(self, names: set[str]) -> None:
-        """The snapshot has these from somewhere other than the sandbox."""
+    def shows_files_to(self, cell: Cell) -> bool:
+        """Whether it would run in the session's working directory."""
+        return not (cell.is_free or cell.options.fresh or (cell.is_raw and not self.provider.leasing))
+
+    def files_changed(self, names: Set[str]) -> None:
+        """The snapshot has these from the local folder."""
         return
 
-    def lacks_files(self, names: list[str]) -> bool:
-        """Whether these, from `files_changed`, are known not to have reached a sandbox that keeps them."""
+    def held_back(self, names: Iterable[str]) -> list[str]:
+        """Those that a sandbox which keeps files was told of, and not sent."""
+        return []
+
+    def lacks_files(self, names: Iterable[str]) -> bool:
+        """Whether some of these are known not to have reached a sandbox that keeps them."""
         return True
 
     def end_interpreter(self, turn: Turn) -> None:
@@ -171,12 +181,11 @@ class Executor(ABC):
     def take_over(self, snapshot: Snapshot, turn: Turn) -> None:
         """Its names replace ours."""
         self.end_interpreter(turn)
-        replaced = snapshot.files.keys() & self.snapshot.files.keys()  # the others go when a cell needs them
         self.snapshot.absorb(snapshot)
-        self.files_changed(replaced)
 
     def reset(self, turn: Turn) -> None:
         self.snapshot = Snapshot()
+        self.secrets = {}
         self.end_interpreter(turn)
 
     def has_time(self, seconds: float) -> bool:
@@ -229,9 +238,12 @@ class Executor(ABC):
             flight.losses |= self.snapshot.apply(reply["changes"], flight.cells[ended - 1].number, live)
 
     def note_held_files(self, load: Load, turn: Turn) -> None:
-        if load.shipment.held_files:
-            held = [f"{bare(name)} ({self.snapshot.size_of(name)})" for name in load.shipment.held_files]
-            turn.notice(f"Not sent with this cell, which does not name them: {listing(held)}.")
+        if load.shipment.held and load.shipment.may_miss_held:
+            turn.notice(self.say_held(load.shipment.held))
+
+    def say_held(self, names: list[str]) -> str:
+        held = [f"{bare(name)} ({self.snapshot.size_of(name)})" for name in names]
+        return f"Not sent with this cell, which does not name them: {listing(held)}."
 
 
 def may_have_run(cells: list[Cell]) -> str:

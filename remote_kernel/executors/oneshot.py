@@ -19,10 +19,9 @@ from ..model.jobs import Completed
 from ..model.units import duration, size
 from ..providers import registry
 from ..state.shipment import describe, ship
-from ..wire.envelope import Cargo, pack_request, pack_shared
+from ..wire.envelope import Cargo
 from ..wire.messages import OneShotRequest, Order, State
-from ..wire.names import input_name
-from . import packing, report
+from . import packages, packing, report
 from .base import Executor, Flight, may_have_run
 from .packing import RUNNER_BYTES, Load
 from .turn import Turn
@@ -73,22 +72,23 @@ class OneShot(Executor):
         shipment = ship(snapshot, reach, set(), room, every_name=False)
         has_state = self.keeps_state and (save or bool(snapshot))
         described = [snapshot.about[name]["type"] for name in reach.variables if name in snapshot.about]
-        blobs = shipment.blobs | {input_name(name): cells[0].inputs[name] for name in sorted(shared_inputs)}
-        orders[0] = _with_inputs(orders[0], cells[0], sorted(shared_inputs))
-        state = packing.state(shipment, described, save) if has_state else None
+        blobs = shipment.blobs | packing.input_blobs(cells[0], sorted(shared_inputs))
+        orders[0] = packing.with_inputs(orders[0], cells[0], sorted(shared_inputs))
+        state = packing.state(shipment, described, save, save and self.watches_files) if has_state else None
         request, seconds = self._request(orders, state, self.token)
         moves_values = any(cell.inputs or cell.options.outputs for cell in cells)
-        runner = packing.runner(is_resident=False, has_state=has_state, moves_values=moves_values)
-        cargo = Cargo(pack_shared(blobs, runner), pack_request(request))
+        installs = bool(request["installable"])
+        runner = packing.runner(is_resident=False, has_state=has_state, moves_values=moves_values, installs=installs)
+        cargo = Cargo.of(runner, blobs).asking(request)
         return OneShotLoad(cells, shipment, cargo, frozenset(snapshot.wanted), request, seconds, reach.is_dynamic)
 
     def repack(self, load: OneShotLoad, cell: Cell) -> OneShotLoad:
         """The same cell on other inputs, in a folder of its own, and within the limits as they are now known."""
         (order,) = load.request["cells"]
-        order = _with_inputs(order, cell, order["shared_inputs"])
+        order = packing.with_inputs(order, cell, order["shared_inputs"])
         order["seconds"] = self.allowance(cell)
         request, seconds = self._request([order], load.request["state"], secrets.token_hex(6))
-        return replace(load, cargo=Cargo(load.cargo.shared, pack_request(request)), request=request, seconds=seconds)
+        return replace(load, cargo=load.cargo.asking(request), request=request, seconds=seconds)
 
     def _request(self, orders: list[Order], state: State | None, token: str) -> tuple[OneShotRequest, float]:
         """Also the seconds that its job needs."""
@@ -105,6 +105,8 @@ class OneShot(Executor):
             "keep": False,
             "cells": orders,
             "state": state,
+            "secrets": self.secrets,
+            "installable": packages.KNOWN if provider.leasing else {},
             "limits": packing.limits(limits, seconds, limits.one_reply_bytes, value_bytes),
             "marker": secrets.token_hex(6),
             "inline_bytes": limits.stdout_bytes if limits.spill_files else 10**9,
@@ -116,7 +118,9 @@ class OneShot(Executor):
         """Pack as many cells as fit, without holding back anything that they would get alone."""
         while True:
             load = self.pack(cells)
-            is_roomy = len(load.cargo) < self._safe_bytes // 2 and not load.shipment.held_files
+            is_roomy = len(load.cargo) < self._safe_bytes // 2 and not (
+                load.shipment.held and load.shipment.may_miss_held
+            )
             is_complete = len(load.shipment.blobs) == len(self.snapshot.groups) and len(load.cargo) <= self._safe_bytes
             if len(cells) == 1 or (is_roomy and not load.is_dynamic) or is_complete:
                 self.check_size(load)
@@ -171,8 +175,3 @@ class OneShot(Executor):
             provider.limits.request_bytes = len(load.cargo) * 99 // 100
             turn.notice(f"{provider.name} refused a call of {size(len(load.cargo))} as too large, without running it.")
         return None
-
-
-def _with_inputs(order: Order, cell: Cell, shared: list[str]) -> Order:
-    own = {name: blob for name, blob in cell.inputs.items() if name not in shared}
-    return {**order, "inputs": own, "shared_inputs": shared}

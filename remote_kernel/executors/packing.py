@@ -1,7 +1,7 @@
 """Packs the runner, and builds its request. Nothing here changes anything."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -12,15 +12,16 @@ from ..state.reach import Reach
 from ..state.shipment import Shipment
 from ..state.snapshot import Snapshot
 from ..wire import envelope, messages
-from ..wire.envelope import Cargo
+from ..wire.envelope import Cargo, Parcel
+from ..wire.names import input_name
 from .minify import minify
 
 OUTPUT_BYTES = 4_000_000
-RUNNER_BYTES = 43_000  # at most, with a short request
+RUNNER_BYTES = 45_000  # at most, with a short request
 _ROOT = Path(__file__).parents[1]
-_AT_HOME = ("wire/envelope", "wire/messages")
+_AT_HOME = ("wire/alphabets", "wire/envelope", "wire/messages")
 _FOR_STATE = ("runner/keeping/", "runner/pickling/", "runner/libraries/")
-_FOR_RESIDENT = ("runner/process/resident", "runner/process/packages")
+_FOR_RESIDENT = ("runner/process/resident", "runner/keeping/resting")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Load:
     shipment: Shipment
     cargo: Cargo
     wanted: frozenset[str]  # held back before, and now on board
+    removed: frozenset[str] = field(default=frozenset(), kw_only=True)  # files, from a sandbox that keeps them
 
 
 @cache
@@ -46,15 +48,18 @@ def sources() -> dict[str, str]:
 
 
 @cache
-def runner(*, is_resident: bool, has_state: bool, moves_values: bool) -> bytes:
+def runner(*, is_resident: bool, has_state: bool, moves_values: bool, installs: bool) -> Parcel:
     """Parts are left out for what a request says, and never for a guess at what its cells will do."""
     left_out = ["runner/process/oneshot"] if is_resident else list(_FOR_RESIDENT)
     if not has_state:
         left_out += _FOR_STATE
     if not moves_values:
         left_out.append("wire/codec/")
+    if not installs:
+        left_out.append("runner/process/packages")
     chosen = {name: text for name, text in sources().items() if not name.startswith(tuple(left_out))}
-    return envelope.pack_runner(chosen | {name: text for name, text in sources().items() if name.endswith("__init__")})
+    packages = {name: text for name, text in sources().items() if name.endswith("__init__")}
+    return envelope.pack_runner(chosen | packages, is_resident)
 
 
 def orders(
@@ -82,7 +87,7 @@ def orders(
                 "outputs": list(cell.options.outputs),
                 "load": None if reach.is_dynamic else reach.variables[loaded:],
                 "pinned": [],
-                "well_known": {},
+                "well_known": [],
             }
         )
     return reach, taken
@@ -96,9 +101,25 @@ def _as_shown(cell: Cell) -> str:
     return "\n".join(cell.text.lstrip("\n").split("\n")[:lines])
 
 
-def state(shipment: Shipment, described: list[str], save: bool) -> messages.State:
-    lost = {name: loss.message(name, LEASING.name) for name, loss in shipment.lost.items()}
-    return {"names": shipment.names, "lost": lost, "described": described, "save": save}
+def state(shipment: Shipment, described: list[str], save: bool, watch: bool) -> messages.State:
+    return {
+        "names": shipment.names,
+        "lost": {name: loss.message(name, LEASING.name) for name, loss in shipment.lost.items()},
+        "held": shipment.held,
+        "outdated": {},
+        "watch": watch,
+        "described": described,
+        "save": save,
+    }
+
+
+def input_blobs(cell: Cell, names: Iterable[str]) -> dict[str, tuple[Parcel, ...]]:
+    return {input_name(name): (Parcel(cell.inputs[name]),) for name in names}
+
+
+def with_inputs(order: messages.Order, cell: Cell, shared: list[str]) -> messages.Order:
+    own = {name: blob for name, blob in cell.inputs.items() if name not in shared}
+    return {**order, "inputs": own, "shared_inputs": shared}
 
 
 def limits(known: Limits, seconds: float, reply_bytes: int, value_bytes: int) -> messages.Limits:

@@ -14,7 +14,7 @@ LINE_MAGICS = (
     "cat cd config cp env ls matplotlib mkdir mv pinfo pinfo2 pip pwd rm set_env time timeit who who_ls".split()
 )
 CELL_MAGICS = "bash capture file html javascript latex markdown sh svg time timeit writefile".split()
-_PYTHON_BODIES = ("capture", "time", "timeit")
+PYTHON_BODIES = ("capture", "time", "timeit")
 MAX_SOURCE_CHARACTERS = 10_000_000
 parsing = threading.RLock()  # in CPython 3.11, two parses at once can fail each other
 
@@ -107,7 +107,7 @@ def to_python(text: str) -> str:
         if isinstance(node, ast.Call) and method in ("run_line_magic", "run_cell_magic"):
             name, *rest = [getattr(argument, "value", None) for argument in node.args] or [None]
             _check_magic(name, method == "run_cell_magic")
-            if name in _PYTHON_BODIES and len(rest) == 2 and source.count("\n") == 1:
+            if name in PYTHON_BODIES and len(rest) == 2 and source.count("\n") == 1:
                 return f"get_ipython().run_cell_magic({name!r}, {rest[0]!r}, {to_python(str(rest[1]))!r})\n"
     return source
 

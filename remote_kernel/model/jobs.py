@@ -56,7 +56,8 @@ def check_env(env: Mapping[str, str]) -> dict[str, str]:
 class RunnerJob(Job):
     """Starts our runner, whose reply may be left in files."""
 
-    parcels: tuple[Parcel, ...] = ()  # to be stored in the sandbox first; the first is the same for a whole fan-out
+    # The start of its cargo, to be stored in the sandbox first. The first part is the same for a whole fan-out.
+    stored: tuple[tuple[Parcel, ...], ...] = ()
 
 
 @dataclass

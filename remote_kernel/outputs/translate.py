@@ -8,6 +8,7 @@ from typing import Any
 from ..errors import RemoteError
 from ..model.results import Output
 from .bundles import safe_bundle
+from .redaction import Redactor
 from .text import safe_text
 
 _RED, _GREEN, _PLAIN = "\x1b[31m", "\x1b[32m", "\x1b[0m"
@@ -17,6 +18,7 @@ _TYPES = {"display": "display_data", "update": "update_display_data", "result": 
 class Translator:
     def __init__(self) -> None:
         self._salt = secrets.token_bytes(16)
+        self.redactor = Redactor()
 
     def stream(self, name: str, text: str) -> Output | None:
         text = safe_text(text)

@@ -159,7 +159,8 @@ class Purse:
     def _ask(self, bill: Bill, conditions: Sequence[Condition]) -> None:
         """Returns if it is worth checking again, and otherwise raises."""
         whole = bill.total + bill.later
-        shown = self._shortfalls(whole, [*bill.waived, "day"])
+        waived: list[Cap] = [*bill.waived, "day"]
+        shown = self._shortfalls(whole, waived) if self._shortfalls(bill.total, waived) else []
         if not shown and not conditions:
             return
         answer = self._attendant.read(f"{question(bill, conditions, shown)} [y/N] ")

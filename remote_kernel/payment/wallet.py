@@ -6,7 +6,9 @@
 
 import json
 import os
+import re
 import secrets
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +82,23 @@ class Wallet:
         else:
             key = _decrypt(record["keystore"], _password(read, "Wallet password: "))
         return Signer(key, "The stored key")
+
+    def is_given_away_by(self, text: str) -> bool:
+        """Whether it holds the key, or is the password: the environment's, or the stored wallet's."""
+        key = _environment_key().reveal().strip("\ufeff\"'").lower().removeprefix("0x")
+        password = os.environ.get(PASSWORD_VARIABLE)
+        if (key and key in text.lower()) or (password and password.strip() == text.strip()):
+            return True
+        record: dict[str, Any] = {}
+        with suppress(WalletError):
+            record = self._record()
+        for digits in re.findall("[0-9a-fA-F]{64}", text)[:20] if record else ():
+            with suppress(WalletError):
+                if Signer(Secret(digits), "").address.lower() == str(record["address"]).lower():
+                    return True
+        with suppress(WalletError):
+            return "keystore" in record and bool(_decrypt(record["keystore"], Secret(text)))
+        return False
 
     def refuse_to_overwrite(self) -> None:
         if os.path.lexists(self.path):

@@ -24,6 +24,7 @@ class Capabilities:
     python: str | None
     packages: tuple[str, ...] | None
     network: bool | None
+    sets_environment: bool = True  # for a program that is sent as it is
     lists_languages: bool = False  # it has more, and says which
     closed: bool = False  # its service was shut down
 
@@ -45,6 +46,8 @@ class Limits:
     jobs_per_call: int = 1
     calls_in_flight: int = 4
     chunk_bytes: int = 0  # that one call stores in a leased sandbox
+    dense_chunk_bytes: int = 0  # the same in the denser alphabet, if it may take that
+    chunks_in_flight: int = 8
     longest_lifetime: int = 0  # of such a sandbox
 
     @property
@@ -133,11 +136,13 @@ class Leasing(Provider):
     def leasing(self) -> "Leasing":
         return self
 
-    def runner_job(self, cargo: bytes, seconds: float, seeded: bool, stored: Sequence[str] = ()) -> RunnerJob:
-        """The cargo begins with the files that are `stored` at those paths."""
-        start = "".join(f"open({path!r},'rb').read()+" for path in stored)
-        program = envelope.one_shot_program(f"{start}__import__('base64').b85decode(sys.stdin.read())")
+    def runner_job(self, cargo: bytes, seconds: float, seeded: bool) -> RunnerJob:
+        program = self.runner_program([])
         return RunnerJob(program, stdin=base64.b85encode(cargo), env={"PYTHONHASHSEED": "0"}, timeout=seconds)
+
+    def runner_program(self, stored: Sequence[str]) -> str:
+        """`stored` are expressions for the parts of its cargo that come before its stdin."""
+        return envelope.one_shot_program("+".join([*stored, "__import__('base64').b85decode(sys.stdin.read())"]))
 
     def request(self, jobs: list[Job]) -> Call:
         """For no real sandbox: to check a job, or to ask a price."""
@@ -191,7 +196,7 @@ def _adapter(shape: Any) -> Any:
 
 
 def as_json(body: Any) -> bytes:
-    return json.dumps(body, separators=(",", ":")).encode()
+    return json.dumps(body, separators=(",", ":"), ensure_ascii=False).encode(errors="backslashreplace")
 
 
 def stdin_text(job: Job) -> str:

@@ -11,6 +11,7 @@ from ..errors import ProviderError, RemoteError, UsageError
 from ..model.jobs import Completed, Job
 from ..payment.call import Call, Response
 from ..wire import envelope
+from ..wire.alphabets import BASE85, DENSE
 from .base import Capabilities, Leasing, Limits, arguments, as_json, exit_error, stdin_text
 
 STRING, STRINGS = 2000, 29  # what is left after `python`, `-c` and a program
@@ -83,7 +84,8 @@ class BlockRun(Leasing):
         reply_bytes=5_000_000,  # no limit is published, and more could not be sent back within the default caps
         stdout_bytes=5_100_000,
         memory=1_024_000_000,
-        chunk_bytes=STRING * STRINGS * 4 // 5,  # under base85
+        chunk_bytes=BASE85.capacity(STRING * STRINGS),
+        dense_chunk_bytes=DENSE.capacity(STRING * STRINGS),
         longest_lifetime=86_400,  # its own documents disagree
     )
     gpus = tuple(filter(None, RATES))

@@ -65,7 +65,9 @@ class Execbox(Provider):
     name = "execbox"
     origin = "https://execbox.xyz"
     price = 1_500
-    capabilities = Capabilities(_STOCK_IDS, python="3.8", packages=(), network=False, lists_languages=True)
+    capabilities = Capabilities(
+        _STOCK_IDS, python="3.8", packages=(), network=False, sets_environment=False, lists_languages=True
+    )
     assumed = Limits(
         default_seconds=6.5,
         max_seconds=8,

@@ -64,4 +64,4 @@ def advice_for_module(module: str, provider: Provider) -> str:
     advice = f"{' and '.join(having)} has it. " if having else ""
     if not provider.leasing:
         advice += f"On {LEASING.name}, "
-    return f"{advice}`%pip install` gets any package. A module of your own: `%sandbox upload {module}.py`."
+    return f"{advice}`%pip install` gets any package."

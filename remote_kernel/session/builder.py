@@ -1,6 +1,7 @@
 """Builds a cell's `Result` from what the sandbox reported."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any, cast
 
 from ..errors import RemoteError
 from ..model.jobs import Completed
@@ -11,11 +12,12 @@ from ..outputs.translate import Translator, error_output, safe_error
 from ..providers import registry
 from ..providers.base import Provider
 from ..state import variables
-from ..wire.messages import End, Event, Failure
+from ..wire.messages import End, Event, Failure, FileUse
 
 MAX_NOTICES = 20
 MAX_RAW_CHARACTERS = 4_000_000
 _KILLED = -9
+_SHOWN_FIELDS = ("data", "metadata", "name", "value", "traceback", "text")
 
 
 class ResultBuilder:
@@ -23,27 +25,42 @@ class ResultBuilder:
         """`returned` names the variables that were asked for."""
         self.provider, self.translator, self.returned = provider, translator, returned
         self.result = Result(provider.name)
+        self.has_run = False
+        self.files: FileUse = {"kind": "files", "written": [], "missed": [], "patterns": [], "modules": []}
+        self.missing_files: list[str] = []  # these two by the cell's error
+        self.missing_modules: list[str] = []
+        self.module_advice = ""  # unless the module is the user's own
         self._failure: Failure | None = None
+        self._unshown = {"stdout": "", "stderr": ""}  # an ending that may be the start of a secret
 
     def take(self, event: Event) -> list[Output]:
         """Returns what there is now to show."""
-        return self._collect(self._outputs(event))
+        return self._collect(self._outputs(self._redacted(event)))
 
     def take_program(self, done: Completed) -> list[Output]:
         outputs = []
-        for name, text in (("stdout", done.stdout), ("stderr", done.stderr)):
+        redactor = self.translator.redactor
+        self.has_run = done.ran
+        for name, text in (("stdout", redactor.hide(done.stdout)), ("stderr", redactor.hide(done.stderr))):
             outputs.append(self.translator.stream(name, text[:MAX_RAW_CHARACTERS]))
             if len(text) > MAX_RAW_CHARACTERS:
                 self._notice(f"The output was cut: {size(len(text) - MAX_RAW_CHARACTERS)} more is not shown.")
         for bundle in done.bundles:
             is_value = bundle is done.bundles[-1] and "image/png" not in bundle
-            outputs.append(self._rich("result" if is_value else "display", bundle, {}))
+            outputs.append(self._rich("result" if is_value else "display", redactor.hide_within(bundle), {}))
         self.result.exit_code = done.exit_code
         if done.error:
             traceback = "\n".join(line.rstrip("\n") for line in done.error.traceback)
-            error = safe_error(done.error.name, done.error.value, traceback)
+            error = safe_error(done.error.name, redactor.hide(done.error.value), redactor.hide(traceback))
             self.result.fail(error, "failed" if done.ran else "not run")
         return self._collect(outputs)
+
+    def _redacted(self, event: Event) -> Event:
+        hide = self.translator.redactor.hide_within
+        parts: dict[str, Any] = dict(event)
+        if event["kind"] != "stream":  # which may go on in the next event
+            parts |= {key: hide(parts[key]) for key in _SHOWN_FIELDS if key in parts}
+        return cast(Event, parts)
 
     def _collect(self, outputs: Iterable[Output | None]) -> list[Output]:
         shown = list(filter(None, outputs))
@@ -55,9 +72,16 @@ class ResultBuilder:
         # A failure is the cell's own only if it is the last, and the cell failed. Others came from some `_repr_html_`.
         if self._failure and (event["kind"] == "error" or (event["kind"] == "end" and event["status"] == "ok")):
             yield error_output(_as_error(self._failure))
+        if event["kind"] == "end":
+            yield from (self.translator.stream(name, text) for name, text in self._unshown.items())
+            self._unshown = dict.fromkeys(self._unshown, "")
         match event["kind"]:
             case "stream":
-                yield self.translator.stream(event["stream"], event["text"])
+                name = event["stream"]
+                text, self._unshown[name] = self.translator.redactor.split(self._unshown[name] + event["text"])
+                yield self.translator.stream(name, text)
+            case "files":
+                self.files = event
             case "display" | "update" | "result":
                 yield self._rich(event["kind"], event["data"], event["metadata"], event["id"])
             case "clear":
@@ -89,6 +113,7 @@ class ResultBuilder:
             self.result.fail(safe_error("TransferError", f"{error} The cell itself ran."))
 
     def _end(self, end: End) -> None:
+        self.has_run = True
         self.result.seconds = end["seconds"]
         if end["cut"]:
             self._notice(
@@ -137,14 +162,17 @@ class ResultBuilder:
         provider = self.provider
         if failure["lacks"] == "memory":
             self._notice(f"{provider.name} ran out of memory. {registry.advice_for_memory(provider)}")
+        elif failure["lacks"] == "file":
+            self.missing_files = failure["missing"]
         elif failure["lacks"] == "module" and failure["missing"]:
+            self.missing_modules = failure["missing"]
             module = failure["missing"][0].partition(".")[0]
             if module.isidentifier() and module != "IPython":
-                self._notice(f"{provider.name} does not have {module}. {registry.advice_for_module(module, provider)}")
+                advice = registry.advice_for_module(module, provider)
+                self.module_advice = f"{provider.name} does not have {module}. {advice}"
 
 
 def _as_error(failure: Failure) -> RemoteError:
     error = safe_error(failure["name"], failure["value"], failure["traceback"])
     error.exit_code = failure["exit_code"]
-    error.missing = tuple(f"{name}.py" if failure["lacks"] == "module" else name for name in failure["missing"])
     return error

@@ -24,6 +24,7 @@ def check_cell(cell: Cell, executor: Executor) -> str:
     if cell.options.args or cell.options.compiler_options:
         raise UsageError("--args and --compiler-options are for --raw and for other languages.")
     executor.allowance(cell)
+    installs = _INSTALLS.search(cell.source)  # which raises for a magic that the sandbox lacks
     if provider.leasing:
         return ""
     if cell.input_modules and provider.capabilities.packages == ():
@@ -31,13 +32,23 @@ def check_cell(cell: Cell, executor: Executor) -> str:
             f"{provider.name} has no {min(cell.input_modules)} to hold that variable. Send plain lists "
             f"and dicts, or use {other}."
         )
-    if not _INSTALLS.search(cell.source):
+    if not installs:
         return ""
     if provider.capabilities.network is False:
         raise UsageError(f"{provider.name} has no network, so pip cannot install. `%sandbox use {other}` can.")
     return (
         f"{provider.name} may have no network, and forgets an install after this cell. On {other} it works and lasts."
     )
+
+
+def unexpanded_variable(cell: Cell) -> str:
+    """A warning, if there is one."""
+    for key, value in cell.options.env.items():
+        if re.fullmatch(r"\$(\w+|\{\w+\})", value):
+            return (
+                f"--env gave {key} the text {value} itself. `%sandbox secret {key}` passes a value from this machine."
+            )
+    return ""
 
 
 def check_job(job: Job, provider: Provider, fetch: Callable[[str], Response]) -> Job:

@@ -21,6 +21,7 @@ from ..errors import (
 from ..executors import report
 from ..executors.base import Estimate
 from ..executors.oneshot import OneShot, OneShotLoad
+from ..executors.resident.chunks import Resized
 from ..executors.turn import Turn
 from ..model.cells import Cell
 from ..model.events import Shown
@@ -61,7 +62,7 @@ class FanOut:
         self.failures = 0
         self.idle_rounds = 0  # in a row, each with a sandbox that ended before any job ran
         self.timeout: float | None = None  # the longest that the user gave a job
-        self.parcel: Parcel | None = None  # what the jobs share, where they do not each carry it
+        self.parcels: tuple[Parcel, ...] = ()  # what the jobs share, where they do not each carry it
 
     def _builder(self, returned: tuple[str, ...] = ()) -> ResultBuilder:
         builder = ResultBuilder(self.provider, self.session.translator, returned)
@@ -98,7 +99,7 @@ class FanOut:
             packer = OneShot(self.provider, keeps_state=not cell.options.fresh)
             if not cell.options.fresh:
                 self.home.catch_up(self.turn)
-                packer.snapshot = self.home.snapshot
+                packer.snapshot, packer.secrets = self.home.snapshot, self.home.secrets
             largest = max(cells, key=lambda item: item.input_bytes, default=cell)
             self.turn.notice(check_cell(largest, packer))
             self.timeout = cell.options.timeout
@@ -108,7 +109,7 @@ class FanOut:
             if not self.provider.leasing:
                 packer.check_size(template)
             job = self.executor.runner_job(template.cargo, template.seconds, template.has_state)
-            self.parcel = job.parcels[0] if isinstance(job, RunnerJob) and job.parcels else None
+            self.parcels = job.stored[0] if isinstance(job, RunnerJob) and job.stored else ()
             self._run([self._map_task(packer, template, item) for item in cells])
 
     def _map_task(self, packer: OneShot, template: OneShotLoad, cell: Cell) -> Task:
@@ -132,6 +133,7 @@ class FanOut:
                 packer.snapshot.take_note(events)
                 for event in events:
                     builder.take(event)
+                builder.result.notices += filter(None, [builder.module_advice])
             except UnexpectedReplyError as error:
                 builder.result.fail(safe_error(type(error).__name__, str(error)))
 
@@ -180,7 +182,7 @@ class FanOut:
             price = account.likely_price(sample) * calls
         purpose = f"Running {counted(sum(map(len, queue)), 'job')} in {counted(calls, 'call')}"
         account.wallet.address()
-        self.executor.prepare(Estimate(purpose, calls, price, sample.seconds, self.timeout, self.parcel), self.turn)
+        self.executor.prepare(Estimate(purpose, calls, price, sample.seconds, self.timeout, self.parcels), self.turn)
         account.wallet.signer(self.turn.read)  # a password is asked for here, not on a worker thread
         return sample.seconds
 
@@ -238,7 +240,7 @@ class FanOut:
     def _send(self, batch: Sequence[Task]) -> list[Completed]:
         try:
             return self.executor.submit([task.make() for task in batch], self.turn)
-        except ShortWindowError:  # now that the window is known, the default time limits fit it
+        except (ShortWindowError, Resized):  # that taught us a limit, which the jobs now keep to
             return self.executor.submit([task.make() for task in batch], self.turn)
 
     def _split(self, batch: Sequence[Task], error: SandboxError) -> bool:

@@ -1,149 +1,154 @@
-"""The local folder: which of its files a command may read or write, and which of them a cell names."""
+"""The local folder: which of its files a command may read or write, and which of them a cell means."""
 
 import glob
 import os
 import re
-import secrets
+import sys
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from contextlib import suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from ..errors import RefusedError, UsageError, excerpt
-from ..model.cells import Cell
-from ..model.units import listing
-from ..payment.bill import Condition
 from ..settings import find_home
-from ..state.reach import mentions
-from ..state.snapshot import Snapshot
-from ..wire.names import file_name
+from ..state.paths import Paths, is_pattern, paths_in
+from .grants import Grant, Kind, Local, is_within
+
+MAX_MODULES = 200  # whose sources are searched for what they need in turn
 
 
 class Folder:
     """With `guarded`, the names come from a notebook that may be a stranger's: they stay inside the folder,
-    touch nothing hidden, replace nothing, and move only with the user's yes or by being `allowed`."""
+    touch nothing hidden, and move only with the user's yes or by being `allowed`."""
 
-    def __init__(self, path: Path | None = None, guarded: bool = False, allowed: Iterable[Path] = ()) -> None:
+    def __init__(
+        self, path: Path | None = None, guarded: bool = False, allowed: Iterable[Path] = (), offers: bool = True
+    ) -> None:
         """Without a `path`, it is whatever the current directory is."""
-        self._path, self.guarded = path, guarded
-        self._home = find_home()
-        self.allowed = [_resolved(path) for path in allowed]
-        self.declined: set[Path] = set()
+        self._path, self.guarded, self.offers = path, guarded, offers
+        self._home = os.path.realpath(find_home())
+        self.allowed = [os.path.realpath(path) for path in allowed]
+        self.declined: set[Grant] = set()
 
     @property
-    def path(self) -> Path:
-        return (self._path or Path.cwd()).resolve()
+    def path(self) -> str:
+        return os.path.realpath(self._path or os.curdir)
 
-    def _is_open(self, path: Path) -> bool:
+    def _is_open(self, path: str) -> bool:
         """Inside the folder and not hidden, both as it is written and once links are followed."""
-        return all(
-            form.is_relative_to(self.path)
-            and not any(part.startswith(".") for part in form.relative_to(self.path).parts)
-            for form in (Path(os.path.abspath(path)), _resolved(path))
-        ) and not _resolved(path).is_relative_to(self._home)
-
-    def is_allowed(self, path: Path) -> bool:
-        return any(_resolved(path).is_relative_to(allowed) for allowed in self.allowed)
-
-    def consent(self, paths: Iterable[Path], action: str) -> list[Condition]:
-        """`action` has a `{}` for the names."""
-        unapproved = [repr(self._remote_name(path)) for path in paths if self.guarded and not self.is_allowed(path)]
-        if not unapproved:
-            return []
-        names = listing(unapproved, 40)
-        refusal = (
-            f"Moving {names} needs your yes. Answer y at the prompt, or with `sandbox-kernel run` "
-            "give --allow-file PATH."
+        folder, real = self.path, os.path.realpath(path)
+        return not is_within(real, self._home) and all(
+            is_within(form, folder) and f"{os.sep}." not in form[len(folder.rstrip(os.sep)) :]
+            for form in (os.path.abspath(path), real)
         )
-        return [Condition(secrets.token_hex(8), "", action.format(names), refusal)]
 
-    def _remote_name(self, path: Path) -> str:
-        return Path(os.path.abspath(path)).relative_to(self.path).as_posix()
+    def is_allowed(self, path: str) -> bool:
+        return any(is_within(os.path.realpath(path), allowed) for allowed in self.allowed)
 
-    def expand(self, pattern: str) -> Iterator[tuple[Path, str]]:
-        """Each local file, and its name in the sandbox."""
+    def _grant(self, text: str, follows_links: bool) -> Grant:
+        path = os.path.normpath(os.path.join(self.path, text))
+        is_glob = is_pattern(text) and not os.path.lexists(path)
+        follows_links = follows_links and not (is_glob and self.guarded)
+        return Grant(self.path, path, Kind.GLOB if is_glob else Kind.PATH, follows_links)
+
+    def entries(self, grant: Grant, listings: dict[str, list[str]] | None = None) -> Iterator[tuple[str, Local]]:
+        """What it stands for now. A link may have been put in its place since it was let in."""
+        if grant.follows_links:
+            is_sound = not self.guarded or self._is_open(grant.root)
+        else:
+            is_sound = os.path.realpath(grant.root) == grant.root
+        return grant.entries(self._home, {} if listings is None else listings) if is_sound else iter(())
+
+    def named(self, pattern: str) -> Grant:
+        """By a command."""
         if "\0" in pattern:
             raise UsageError(f"{pattern!r} is not a file name.")
-        named = self.path / os.path.expanduser(pattern)
-        if self.guarded and not self._is_open(named):
+        grant = self._grant(os.path.expanduser(pattern), follows_links=True)
+        if self.guarded and not self._is_open(grant.text):
             raise RefusedError(
                 f"{pattern!r} is outside the notebook's folder, or hidden. Copy the file beside the notebook."
             )
-        if os.path.lexists(named):
-            matches = [named]
+        if grant.kind is Kind.GLOB:
+            matches = glob.glob(os.path.expanduser(pattern), root_dir=grant.folder, recursive=True)
+            if self.guarded and not all(self._is_open(os.path.join(grant.folder, match)) for match in matches):
+                raise RefusedError(f"A match of {pattern!r} leads outside the notebook's folder, or is hidden.")
         else:
-            matches = [
-                self.path / match
-                for match in sorted(glob.glob(os.path.expanduser(pattern), root_dir=self.path, recursive=True))
-            ]
+            matches = [grant.text] if os.path.lexists(grant.text) else []
+            if matches and not (os.path.isfile(grant.text) or os.path.isdir(grant.text)):
+                raise UsageError(f"{grant.text} is not an ordinary file.")
         if not matches:
             raise UsageError(f"Nothing matches {pattern!r} in {self.path}. Quote a name that has spaces.")
-        for match in (Path(os.path.abspath(match)) for match in matches):
-            base = self.path if match.is_relative_to(self.path) else match.parent
-            for path in _files_under(match) if match.is_dir() else [match]:
-                if self.guarded and not self._is_open(path):
-                    raise RefusedError(
-                        f"A match of {pattern!r} leads outside the notebook's folder, or to something hidden."
-                    )
-                yield path, path.relative_to(base).as_posix()
+        return grant
 
-    def _named_in(self, cell: Cell, snapshot: Snapshot) -> dict[str, Path]:
-        """Files beside the notebook that the cell names and the sandbox lacks."""
-        if cell.is_raw or cell.options.fresh or len(cell.text) > 100_000:
-            return {}
-        found = mentions(cell.source)
-        if "writefile" in found.words:
-            return {}
-        words = [word for text in found.strings for word in text.split()] if "get_ipython" in found.words else []
-        files: dict[str, Path] = {}
-        modules = list(found.imports)
-        for module in modules:  # a module beside the notebook may import another
-            for path in self.beside(f"{module}.py", snapshot).values():
-                source = path.read_text("utf-8-sig", "replace") if path.stat().st_size < 1_000_000 else ""
-                modules += [name for name in mentions(source).imports if name not in modules]
-        joined = map("/".join, pairwise(found.strings)) if found.words & {"join", "Path"} else ()
-        for text in dict.fromkeys([*found.strings, *words, *joined, *(f"{module}.py" for module in modules)]):
-            files |= self.beside(text, snapshot)
-        return files
+    def beside(self, text: str) -> Grant | None:
+        """What a cell would mean by that path or pattern, if that is here and may be offered."""
+        if "\0" in text or os.path.isabs(text) or not (is_pattern(text) or os.path.lexists(f"{self.path}/{text}")):
+            return None
+        grant = self._grant(text, follows_links=False)
+        return grant if grant.text != grant.folder and self._is_open(grant.text) else None
 
-    def beside(self, text: str, snapshot: Snapshot) -> dict[str, Path]:
-        """The file of that name, if it is open to the notebook and the sandbox lacks it."""
-        if 0 < len(text) < 250 and text.isprintable() and os.path.isfile(path := self.path / text):
-            name = self._remote_name(path) if self._is_open(path) and not os.path.isabs(text) else ""
-            if name and file_name(name) not in snapshot.files:
-                return {name: path}
-        return {}
+    def module(self, name: str) -> Grant | None:
+        """The file or the package that importing `name` would use."""
+        top, *inner = name.split(".")
+        path = os.path.join(self.path, top)
+        if not top.isidentifier() or top in sys.builtin_module_names:
+            return None
+        if os.path.isfile(os.path.join(path, "__init__.py")):
+            return self.beside(top)
+        if os.path.isfile(f"{path}.py"):
+            return self.beside(f"{top}.py")
+        part = os.path.join(path, *inner[:1])  # a folder of data may have a library's name
+        has_code = glob.glob("*.py", root_dir=part) or (inner and os.path.isfile(f"{part}.py"))
+        return self.beside(top) if has_code else None
 
-    def would_offer(self, cell: Cell, snapshot: Snapshot, can_ask: bool) -> dict[str, Path]:
-        return {
-            name: path
-            for name, path in self._named_in(cell, snapshot).items()
-            if self.is_allowed(path) or (can_ask and path not in self.declined)
-        }
+    def meant_by(self, paths: Paths, makes_folders: bool) -> list[Grant]:
+        """What code with those paths reaches here, also through the modules that it imports."""
+        found: dict[Grant, None] = {}
+        searched: set[str] = set()
+        todo = [paths]
+        for each in todo:
+            grants = [*map(self.beside, each.read), *map(self.module, each.modules)]
+            for grant in filter(None, grants):
+                is_code = grant.text.endswith(".py") or grant in grants[len(each.read) :]
+                if grant not in found and is_code:
+                    todo += self._needs_of(grant, searched)
+                found[grant] = None
+        folders = filter(None, map(self.to_write_in, () if makes_folders else paths.written))
+        return list(dict.fromkeys([*found, *folders]))
 
-    def target(self, name: str, force: bool) -> Path:
+    def to_write_in(self, path: str) -> Grant | None:
+        parent = self.beside(os.path.dirname(path))
+        is_folder = parent and parent.kind is Kind.PATH and os.path.isdir(parent.text)
+        return Grant(parent.folder, parent.text, Kind.EMPTY) if parent and is_folder else None
+
+    def _needs_of(self, grant: Grant, searched: set[str]) -> list[Paths]:
+        needs = []
+        with suppress(OSError, RefusedError):
+            for name, local in self.entries(grant):
+                if name.endswith(".py") and local.size < 200_000 and name not in searched:
+                    if len(searched) == MAX_MODULES:
+                        break
+                    searched.add(name)
+                    needs.append(paths_in(Path(local.path).read_text("utf-8-sig", "replace")))
+        return needs
+
+    def top_entries(self) -> Iterator[Grant]:
+        """Without notebooks, which no cell is likely to miss."""
+        with suppress(OSError), os.scandir(folder := self.path) as entries:
+            for entry in entries:
+                if not (entry.name.startswith(".") or entry.name.endswith(("__pycache__", ".ipynb"))):
+                    yield Grant(folder, entry.path, Kind.PATH)
+
+    def target(self, name: str) -> Path:
         """Where a name that the sandbox chose may be written."""
-        path = self.path / name
+        path = Path(self.path, name)
         parts = PurePosixPath(name).parts
         escapes = name.startswith("/") or ".." in parts or "\0" in name or not parts
         if os.name == "nt":
             escapes = escapes or bool(re.search(r"[\\:]", name)) or PureWindowsPath(name).is_reserved()
-        if escapes or not _resolved(path).is_relative_to(self.path) or _resolved(path).is_relative_to(self._home):
+        if escapes or not is_within(real := os.path.realpath(path), self.path) or is_within(real, self._home):
             raise RefusedError(f"{excerpt(name)} would be written outside {self.path}, so nothing was downloaded.")
-        if self.guarded and not self._is_open(path):
+        if self.guarded and not self._is_open(str(path)):
             raise RefusedError(f"{excerpt(name)} is a hidden path. Give the file an ordinary name in the sandbox.")
-        if os.path.lexists(path) and not force:
-            way_out = "Move it away, or rename the sandbox's file." if self.guarded else "Add --force to replace it."
-            raise RefusedError(f"{excerpt(name)} already exists here, so nothing was downloaded. {way_out}")
+        if os.path.lexists(path) and (path.is_symlink() or not path.is_file()):
+            raise RefusedError(f"{excerpt(name)} is a folder or a link here, so nothing was downloaded. Move it away.")
         return path
-
-
-def _resolved(path: Path) -> Path:
-    return Path(os.path.realpath(path))  # unlike `resolve`, it does not raise on a loop of links
-
-
-def _files_under(folder: Path) -> Iterator[Path]:
-    """Hidden entries are not what a user means by the folder, and links could lead anywhere."""
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__pycache__")
-        paths = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
-        yield from (path for path in paths if not path.is_symlink())

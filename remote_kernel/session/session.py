@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ..errors import Interrupted, ProviderDownError, RefusedError, RemoteError, SandboxError, SandboxGone, UsageError
+from ..errors import Interrupted, ProviderDownError, RefusedError, SandboxError, SandboxGone, UsageError
 from ..executors.base import Estimate, Executor
 from ..executors.oneshot import OneShot
 from ..executors.resident.executor import Resident
@@ -28,12 +28,13 @@ from ..system.import_guard import guarded
 from ..system.waiting import Cancellation
 from ..wire.names import is_result
 from .builder import ResultBuilder
-from .checks import check_cell, check_job
+from .checks import check_cell, check_job, unexpanded_variable
+from .mirror import Mirror
 
 if TYPE_CHECKING:
     from ..practice.server import Practice
 
-Hint = Callable[[RemoteError], str]  # may explain an error
+Remarks = Callable[[ResultBuilder], list[str]]  # further notices, on a cell that has run
 
 
 class Session:
@@ -55,6 +56,8 @@ class Session:
         self.last_number = 0
         self.lock = threading.RLock()  # a stock kernel's subshells run magics side by side
         self._executors: dict[str, Executor] = {}
+        self.secret_keys: dict[tuple[str, str], str] = {}  # what a snapshot knows each by, for its name and value
+        self._mirrors: dict[str, Mirror] = {}
         self._pages: dict[tuple[str, str], Response] = {}
         self._said: set[str] = set()
         self._rehearsal: Session | None = None
@@ -71,6 +74,10 @@ class Session:
             provider = type(listed)()  # its own, to learn the limits of
             self._executors[listed.name] = Resident(provider.leasing) if provider.leasing else OneShot(provider)
         return self._executors[listed.name]
+
+    def mirror(self, name: str | None = None) -> Mirror:
+        """Of what was let in for that provider."""
+        return self._mirrors.setdefault(self.executor(name).provider.name, Mirror())
 
     def begin(self, console: Console, cancellation: Cancellation | None = None) -> Turn:
         """Start a command. Practice holds as soon as it is turned on, and ends only with the session."""
@@ -94,6 +101,7 @@ class Session:
             if not self._rehearsal:
                 self._rehearsal = Session(True, self.account.notebook)
                 self._rehearsal.provider = self.provider
+                self._rehearsal.translator = self.translator
             return self._rehearsal
 
     def _go_over_to_practice(self) -> str:
@@ -108,9 +116,12 @@ class Session:
             real.snapshot.interpreter_ended()
             if real.snapshot and rehearsal.practice.machine.isolated:
                 rehearsal.executor(name).take_over(real.snapshot, Turn(rehearsal.account, Console()))
+                rehearsal.mirror(name).take_over(self.mirror(name))
+                rehearsal.executor(name).secrets |= real.secrets
             elif real.snapshot:
                 told.append(f"Variables and files from {name} stay behind: unisolated, loading them would not be safe.")
         self.account, self.practice, self._executors = rehearsal.account, rehearsal.practice, rehearsal._executors
+        self._mirrors = rehearsal._mirrors
         self.account.yields_to_practice = True
         self._pages.clear()
         return " ".join(told)
@@ -131,7 +142,7 @@ class Session:
     @contextmanager
     def _frame(self, executor: Executor, turn: Turn, receipt: bool, closing: list[Line]) -> Iterator[None]:
         """Leaves the notices and the receipt in `closing`."""
-        provider, purse = executor.provider, turn.purse
+        provider, purse, redactor = executor.provider, turn.purse, self.translator.redactor
         with self.lock, guarded(), turn.cancellation.taking_interrupts(purse.account_for):
             turn.open(f"{provider.name} · running")
             try:
@@ -146,10 +157,11 @@ class Session:
                 if isinstance(error, ProviderDownError) and provider.capabilities.closed:
                     error.add(f"{provider.name}'s service was shut down.")
                 purse.account_for(error)
+                error.args = (redactor.hide(str(error)),)
                 receipt = False
                 raise
             finally:
-                closing += map(Notice, turn.close())
+                closing += (Notice(redactor.hide(text)) for text in turn.close())
                 if (receipt or purse.paid) and self.account.settings.receipts:
                     closing.append(self._receipt(executor, turn))
 
@@ -196,9 +208,9 @@ class Session:
         self.last_number = max(cell.number, self.last_number + 1)
         return cell if cell.number == self.last_number else replace(cell, number=self.last_number)
 
-    def run(self, cell: Cell, turn: Turn, ahead: Sequence[Cell] = (), hint: Hint | None = None) -> Result:
+    def run(self, cell: Cell, turn: Turn, ahead: Sequence[Cell] = (), remarks: Remarks | None = None) -> Result:
         """Show the cell's stream on the turn's console."""
-        events = self.stream(cell, turn, ahead, hint)
+        events = self.stream(cell, turn, ahead, remarks)
         event = next(events)
         while not isinstance(event, Finished):
             try:
@@ -210,7 +222,7 @@ class Session:
         return event.result
 
     def stream(
-        self, cell: Cell, turn: Turn, ahead: Sequence[Cell] = (), hint: Hint | None = None
+        self, cell: Cell, turn: Turn, ahead: Sequence[Cell] = (), remarks: Remarks | None = None
     ) -> Generator[Event, None, None]:
         """Its outputs as they come, its notices and its receipt; then `Finished`, or an error of ours is raised.
 
@@ -223,7 +235,7 @@ class Session:
             if not cell.is_free:
                 with self._frame(home, turn, True, closing):
                     executor = home.fresh() if cell.options.fresh else home
-                    yield from map(Shown, self._outputs(self.numbered(cell), executor, builder, turn, ahead, hint))
+                    yield from map(Shown, self._outputs(self.numbered(cell), executor, builder, turn, ahead, remarks))
         except (Exception, KeyboardInterrupt):
             yield from closing
             raise
@@ -237,10 +249,11 @@ class Session:
         builder: ResultBuilder,
         turn: Turn,
         ahead: Sequence[Cell],
-        hint: Hint | None,
+        remarks: Remarks | None,
     ) -> Iterator[Output]:
         result = builder.result
         has_run = executor.holds_result(cell)
+        turn.notice(unexpanded_variable(cell))
         try:
             if cell.is_raw:
                 yield from self._run_program(cell, executor, builder, turn)
@@ -252,13 +265,14 @@ class Session:
             executor.leave_flight(turn)
             raise
         finally:
-            if hint and result.error:
-                turn.notice(hint(result.error))
+            if builder.has_run:
+                for text in remarks(builder) if remarks else [builder.module_advice]:
+                    turn.notice(text)
             turn.notices += result.notices
             if has_run and not turn.purse.paid:
                 turn.shared_call = True
                 turn.started -= result.seconds
-            result.notices = turn.notices[:]
+            result.notices = list(map(self.translator.redactor.hide, turn.notices))
             result.charge(turn.purse.paid, turn.purse.undecided)
             result.seconds = turn.seconds
 
@@ -291,7 +305,12 @@ class Session:
         if cell.inputs or cell.options.outputs:
             raise UsageError("-i and -o work only with Python, and not with --raw. Use --stdin and the output.")
         given = cell.options
-        job = Job(cell.text, given.lang, given.stdin, given.args, given.compiler_options, given.env, given.timeout)
+        env = given.env
+        if executor.provider.capabilities.sets_environment:
+            env = {key.partition(" ")[0]: value for key, value in executor.secrets.items()} | env
+        elif executor.secrets:
+            turn.notice(f"{executor.provider.name} can give secrets only to Python cells, and not with --raw.")
+        job = Job(cell.text, given.lang, given.stdin, given.args, given.compiler_options, env, given.timeout)
         job = self.job_for(job, executor.provider, turn)
         call = executor.provider.request([job])
 
@@ -334,10 +353,15 @@ class Session:
                 new.choose_machine(gpu, lifetime, turn)
                 if conditions:
                     turn.purse.plan(Bill("This"))
+            left = dict.fromkeys(key.partition(" ")[0] for key in old.secrets if key not in new.secrets)
             if is_moving:
                 told.append(_move_state(old, new, turn))
             elif new is not old:
                 old.reset(turn)
+            if new is not old:
+                self.mirror(name).take_over(self._mirrors.pop(old.provider.name, Mirror()))
+            if left:
+                told.append(f"Secrets do not move: give {listing(list(left))} again with `%sandbox secret`.")
             self.provider = new.provider
         return told
 
@@ -345,6 +369,7 @@ class Session:
         with self.spending(self.executor(), turn, receipt=False):
             for executor in self._executors.values():
                 executor.reset(turn)
+            self._mirrors.clear()
 
     def close(self) -> None:
         """Pays for nothing: a sandbox is left to expire."""

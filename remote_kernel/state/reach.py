@@ -6,14 +6,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from ..model.cells import parse
-from ..wire.names import IMPORT, library_name
+from ..wire.names import DYNAMIC_WORDS, IMPORT, library_name
+from .paths import paths_in
 from .snapshot import Snapshot
 
-# Ways of reaching a variable without naming it
-_DYNAMIC = frozenset(
-    "globals locals eval exec __main__ modules _getframe f_globals f_back currentframe __globals__ user_ns "
-    "query who who_ls doctest unittest get_type_hints __import__ import_module".split()
-)
 _WORD = re.compile(r"[^\W\d]\w*")
 
 
@@ -86,6 +82,7 @@ class Reach:
         self.words: set[str] = set()
         self.modules: set[str] = set()
         self.strings: list[str] = []
+        self.paths: list[str] = []  # that they may read
         self.variables: list[str] = []
         self.groups: set[str] = set()
         self._followed: set[str] = set()
@@ -97,13 +94,15 @@ class Reach:
 
     @property
     def is_dynamic(self) -> bool:
-        return not _DYNAMIC.isdisjoint(self.words)
+        return not DYNAMIC_WORDS.isdisjoint(self.words)
 
     def add(self, source: str, also: set[str], given: set[str]) -> None:
         found = mentions(source)
         self.words |= found.words
         self.modules |= found.imports
         self.strings += found.strings
+        if self.snapshot.files:
+            self.paths += paths_in(source).read
         self.follow((found.reads - given) | also)
         if "Out" in self.words:
             self.follow(self.snapshot.results)

@@ -1,13 +1,13 @@
 """One provider's variables, files and library settings. Only the methods here change them."""
 
-import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ..model.units import listing, size
-from ..wire.frames import compress
+from ..wire.envelope import Parcel
 from ..wire.messages import About, Changes, Event, Place, Reason
-from ..wire.names import FOLDER, IMPORT, LINK, bare, file_name, is_file, is_library, is_result
+from ..wire.names import FOLDER, HELD, IMPORT, LINK, bare, is_file, is_library, is_result
+from .content import Content
 
 WITHOUT_BLOB = (IMPORT, FOLDER, LINK)
 MAX_BYTES = 512_000_000
@@ -26,11 +26,15 @@ _REASONS: dict[Reason, str] = {
 
 @dataclass
 class Group:
-    blob: bytes
+    parcels: tuple[Parcel, ...]  # its blob
     size: int  # before compression
     names: set[str]
     reads: frozenset[str] = frozenset()  # words that its functions and short strings mention
     modules: frozenset[str] = frozenset()  # what loading it imports
+    bytes: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.bytes = sum(len(parcel.data) for parcel in self.parcels)
 
 
 @dataclass
@@ -40,6 +44,7 @@ class Loss:
     cell: int
     live: bool  # still there in a resident interpreter, for as long as that lasts
     was_live: bool = False
+    advice: str = ""  # for a local file that could not be sent
 
     @property
     def why(self) -> str:
@@ -47,6 +52,8 @@ class Loss:
 
     def message(self, name: str, leasing: str) -> str:
         """`leasing` names a provider that would have kept it."""
+        if self.advice:
+            return f"{title(name)} was not sent: {self.why}. {self.advice}"
         way_out = "Create it again."
         if not (self.live or self.was_live):
             way_out = (
@@ -96,7 +103,7 @@ class Snapshot:
         for identity, group in groups.items():
             if identity not in self.groups:
                 self.groups[identity] = group
-                self.bytes += len(group.blob)
+                self.bytes += group.bytes
         touched = set(groups)
         self.results = {name for name in self.results if name in self.variables or name in self.lost}
         self.results.update(filter(is_result, places))
@@ -113,7 +120,7 @@ class Snapshot:
                     self.groups[place[0]].names.add(name)
         for identity in touched:
             if not self.groups[identity].names:
-                self.bytes -= len(self.groups.pop(identity).blob)
+                self.bytes -= self.groups.pop(identity).bytes
 
     def apply(self, changes: Changes, cell: int, live: bool) -> dict[str, Loss]:
         """Take in what a call changed, and return what it lost. No name keeps an older value."""
@@ -123,10 +130,12 @@ class Snapshot:
             if 0 < len(saved["blob"]) <= room:
                 room -= len(saved["blob"])
                 reads, modules = frozenset(saved["reads"].split()), frozenset(saved["modules"].split())
-                groups[identity] = Group(saved["blob"], saved["size"], set(), reads, modules)
+                groups[identity] = Group((Parcel(saved["blob"]),), saved["size"], set(), reads, modules)
         losses = {name: Loss(**lost, live=live) for name, lost in changes.get("lost", {}).items()}
         places: dict[str, Place | None] = {**changes.get("names", {}), **dict.fromkeys(losses)}
         for name, place in list(places.items()):
+            if place and place[0] == HELD:  # it was moved unread
+                place = places[name] = self.files.get(str(place[1]), place)
             if place and place[0] not in WITHOUT_BLOB and place[0] not in groups and place[0] not in self.groups:
                 places[name] = None
                 losses[name] = Loss("no room", "", cell, live)
@@ -152,19 +161,21 @@ class Snapshot:
     def keep_packages_of(self, other: "Snapshot") -> None:
         self.packages.update(other.packages)
 
-    def put_file(self, path: str, content: bytes, mode: int, modified_ns: int, limit: int) -> bool:
-        """False if it is over `limit` even when compressed."""
-        identity = hashlib.blake2b(content, digest_size=12).hexdigest()
-        blob = compress([content], limit)
-        if len(blob) <= limit:
-            self._update(
-                {file_name(path): (identity, f"{mode} {modified_ns}")}, {identity: Group(blob, len(content), set())}
-            )
-        return len(blob) <= limit
+    def want(self, names: Iterable[str]) -> None:
+        self.wanted.update(names)
 
-    def files_copy(self, names: list[str]) -> "Snapshot":
+    def put_files(self, places: dict[str, Place | None], contents: Iterable[Content] = ()) -> None:
+        self._update(places, {each.digest: Group(each.parcels, each.size, set()) for each in contents})
+        self.wanted -= {name for name, place in places.items() if not place}
+
+    def lose_file(self, name: str, loss: Loss) -> None:
+        self.put_files({name: None})
+        self.lost[name] = loss
+
+    def files_copy(self, names: Iterable[str]) -> "Snapshot":
         copy = Snapshot()
         copy.files = {name: self.files[name] for name in names if name in self.files}
+        copy.lost = {name: self.lost[name] for name in names if name in self.lost}
         copy.groups = {key: self.groups[key] for key, _ in copy.files.values() if key in self.groups}
         return copy
 
@@ -175,6 +186,7 @@ class Snapshot:
             {**dict.fromkeys([*removing, *other.lost]), **other.variables, **other.files, **other.libraries}, groups
         )
         self.lost.update(other.lost)
+        self.wanted.difference_update(removing)
         self.about.update(other.about)
         self.members.update(other.members)
         self.keep_packages_of(other)

@@ -1,14 +1,18 @@
 """The client's end of the wire format (see `frames`), and the short programs that carry it. It does not travel."""
 
 import binascii
+import bz2
 import hashlib
 import json
 import marshal
 import re
 import zlib
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+from .alphabets import Alphabet
 
 if TYPE_CHECKING:  # validating needs pydantic, which `%load_ext` should not wait for
     from .messages import Question, Request
@@ -17,33 +21,40 @@ MAX_HEADER_BYTES = 64_000_000
 
 # `C` is the cargo. Collecting garbage would only slow the start; the worker turns it on again.
 _BOOT = (
-    "import gc,marshal,sys,zlib;gc.disable();P=sys.modules['_sandbox']=type(sys)('_sandbox');"
-    "P.__path__=[];P.sources=marshal.loads(zlib.decompress(marshal.loads(C)[1]));"
+    "import gc,marshal,sys,{library};gc.disable();P=sys.modules['_sandbox']=type(sys)('_sandbox');"
+    "P.__path__=[];P.sources=marshal.loads({library}.decompress(C[4:4+int.from_bytes(C[:4],'big')]));"
     "exec(compile(P.sources['runner/loader'],'<sandbox>','exec'),vars(P));"
 )
 # Followed by a token, this is what the runner's `work_folder` gives.
 WORK_FOLDER = "('/workspace' if os.access('/workspace',os.W_OK) else '/tmp')+'/sandbox-'"
 
-# What each call to a leased sandbox runs: store a chunk of a file, then hand a question to the resident.
-# It writes through a buffered file of its own: with PYTHONUNBUFFERED, one write to stdout may take only a part.
-_RELAY = """import base64,fcntl,os,socket,sys
-PATH,OFFSET,START,SEQUENCE,ASK={arguments!r}
-D=os.path.dirname(PATH);os.makedirs(D,0o700,True);os.chdir(D)
-with open(os.open(PATH,os.O_WRONLY|os.O_CREAT),'wb') as f:
- f.seek(OFFSET);f.write(base64.b85decode(''.join(sys.argv[1:])))
-if ASK:
- k=open('lock','w');fcntl.flock(k,fcntl.LOCK_EX);s=socket.socket(socket.AF_UNIX)
- if s.connect_ex('socket'):
-  if not START:open('closed','w').write(str(SEQUENCE));print({absent!r});sys.exit()
-  import subprocess as p
-  if os.path.exists('socket'):os.remove('socket')
-  l=socket.socket(socket.AF_UNIX);l.bind('socket');l.listen(16)
-  p.Popen([sys.executable,'-c',{boot!r}],stdin=l,stdout=p.DEVNULL,stderr=p.DEVNULL,
-   start_new_session=True,env=dict(os.environ,PYTHONHASHSEED='0'))
-  l.close();s=socket.socket(socket.AF_UNIX);s.connect('socket')
- k.close();s.sendall(ASK.encode()+b'\\n')
- with open(1,'wb',closefd=False) as f:f.write(s.makefile('rb').read())
+# What each call to a leased sandbox runs: write a chunk to the store, then hand a question to the resident.
+_STORE = """import os,sys,zlib
+STORE,OFFSET,SIZE,CRC={arguments!r}
+try:
+ T=os.fsencode(''.join(sys.argv[1:]));{decode}
+except Exception:B=b''
+if (len(B),zlib.crc32(B))!=(SIZE,CRC):print({garbled!r});sys.exit()
+os.makedirs(os.path.dirname(STORE),0o700,True)
+with open(os.open(STORE,os.O_WRONLY|os.O_CREAT),'wb') as f:f.seek(OFFSET);f.write(B)
 """
+# It writes through a buffered file of its own: with PYTHONUNBUFFERED, one write to stdout may take only a part.
+_ASK = """D,SEQUENCE,ASK={arguments!r}
+import fcntl,os,socket,sys
+os.makedirs(D,0o700,True);os.chdir(D)
+k=open('lock','w');fcntl.flock(k,fcntl.LOCK_EX);s=socket.socket(socket.AF_UNIX)
+if s.connect_ex('socket'):
+{if_absent}
+k.close();s.sendall(ASK.encode()+b'\\n')
+with open(1,'wb',closefd=False) as f:f.write(s.makefile('rb').read())
+"""
+_GIVE_UP = " open('closed','w').write(str(SEQUENCE));print({absent!r});sys.exit()"
+_START = """ import subprocess as p
+ if os.path.exists('socket'):os.remove('socket')
+ l=socket.socket(socket.AF_UNIX);l.bind('socket');l.listen(16)
+ p.Popen([sys.executable,'-c',{boot!r},STORE],stdin=l,stdout=p.DEVNULL,stderr=p.DEVNULL,start_new_session=True,\
+env=dict(os.environ,PYTHONHASHSEED='0'))
+ l.close();s=socket.socket(socket.AF_UNIX);s.connect('socket')"""
 # Runs statements that turn the question Q into the bytes R, in a session's working directory, and frames R.
 _READER = """import base64,json,os,sys,zlib
 os.chdir({folder}+{token!r})
@@ -52,6 +63,7 @@ with open(1,'wb',closefd=False) as f:f.write(b'{marker}:%d:%s:{marker}'%(zlib.cr
 """
 BASE64_ON_STDIN = "binascii.a2b_base64(sys.stdin.buffer.read())"
 RESIDENT_ABSENT = "sandbox-kernel: no resident interpreter"
+GARBLED = "sandbox-kernel: garbled chunk"
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,30 +79,48 @@ class Parcel:
 
 @dataclass(frozen=True)
 class Cargo:
-    """All that one run is given. What is `shared` comes first, so that its upload can serve another request."""
+    """All that one run is given: the runner and blobs, which other runs may share, and then its own request."""
 
-    shared: Parcel
-    own: bytes
+    shared: tuple[Parcel, ...]
+    spans: dict[str, tuple[int, int]]  # of each blob
+    own: bytes = b""
+
+    @classmethod
+    def of(cls, runner: Parcel | None, blobs: Mapping[str, Sequence[Parcel]]) -> "Cargo":
+        shared = [runner] if runner else []
+        spans = {}
+        end = len(runner.data) if runner else 0
+        for name, parcels in blobs.items():
+            start = end
+            end += sum(len(parcel.data) for parcel in parcels)
+            spans[name] = (start, end)
+            shared += parcels
+        return cls(tuple(shared), spans)
+
+    def asking(self, request: "Request") -> "Cargo":
+        packed = zlib.compress(marshal.dumps((request, self.spans), 2))  # type: ignore[arg-type]
+        return replace(self, own=packed + len(packed).to_bytes(4))
 
     def __len__(self) -> int:
-        return len(self.shared.data) + len(self.own)
+        return sum(len(parcel.data) for parcel in self.shared) + len(self.own)
 
-    @cached_property
+    @property
+    def crc(self) -> int:
+        crc = 0
+        for parcel in self.shared:
+            crc = zlib.crc32(parcel.data, crc)
+        return zlib.crc32(self.own, crc)
+
+    @property
     def data(self) -> bytes:
-        return self.shared.data + self.own
+        return b"".join([*(parcel.data for parcel in self.shared), self.own])
 
 
-def pack_runner(sources: dict[str, str]) -> bytes:
-    return zlib.compress(marshal.dumps(sources, 2), 9)
-
-
-def pack_shared(blobs: dict[str, bytes], runner: bytes) -> Parcel:
-    return Parcel(marshal.dumps((blobs, runner), 2))
-
-
-def pack_request(request: "Request") -> bytes:
-    packed = zlib.compress(marshal.dumps(request, 2))  # type: ignore[arg-type]
-    return packed + len(packed).to_bytes(4)
+def pack_runner(sources: dict[str, str], is_resident: bool) -> Parcel:
+    """A resident starts once, so it is worth the slower library that keeps it within one call."""
+    library = bz2 if is_resident else zlib
+    packed = library.compress(marshal.dumps(sources, 2), 9)
+    return Parcel(len(packed).to_bytes(4) + packed)
 
 
 def one_shot_program(cargo_expression: str, restart_seeded: bool = False) -> str:
@@ -106,14 +136,31 @@ def one_shot_program(cargo_expression: str, restart_seeded: bool = False) -> str
             "os.execve(sys.executable,[sys.executable,__file__],dict(os.environ,PYTHONHASHSEED='0'));"
         )
     start = "from _sandbox.runner.process.oneshot import main;main(C)"
-    return f"import os,sys;{restart}import binascii;C={cargo_expression};{_BOOT}{start}"
+    return f"import os,sys;{restart}import binascii;C={cargo_expression};{_BOOT.format(library='zlib')}{start}"
 
 
-def relay_program(path: str, offset: int, question: "Question | None" = None, start: bool = False) -> str:
-    """The resident's socket is beside `path`. With `start`, one that is absent is started from that file."""
-    boot = f"C=open('cargo','rb').read();{_BOOT}del C;from _sandbox.runner.process.resident import main;main()"
-    asking = (question["sequence"], json.dumps(question, separators=(",", ":"))) if question else (0, "")
-    return _RELAY.format(arguments=(path, offset, start, *asking), absent=RESIDENT_ABSENT, boot=boot)
+def stored_bytes(path: str, place: tuple[int, int]) -> str:
+    """An expression for the bytes whose list of spans is at `place` in the store that `path` evaluates to."""
+    offset, length = place
+    spans = f"__import__('marshal').loads(os.pread(f,{length},{offset}))"
+    return f"b''.join(os.pread(f,n,o) for f in [os.open({path},0)] for o,n in {spans})"
+
+
+def storing_program(path: str, offset: int, chunk: bytes, alphabet: Alphabet) -> str:
+    """It takes the chunk as its arguments, in that alphabet."""
+    arguments = (path, offset, len(chunk), zlib.crc32(chunk))
+    return _STORE.format(arguments=arguments, decode=alphabet.decoder, garbled=GARBLED)
+
+
+def asking_program(folder: str, question: "Question", start: bool) -> str:
+    """With `start`, it follows a storing program, and starts an absent resident from the question's cargo."""
+    if_absent = _GIVE_UP.format(absent=RESIDENT_ABSENT)
+    if start:
+        boot = f"import os,sys;C={stored_bytes('sys.argv[1]', question['cargo'])};{_BOOT.format(library='bz2')}"
+        boot += "del C;from _sandbox.runner.process.resident import main;main(sys.argv[1])"
+        if_absent = _START.format(boot=boot)
+    arguments = (folder, question["sequence"], json.dumps(question, separators=(",", ":")))
+    return _ASK.format(arguments=arguments, if_absent=if_absent)
 
 
 def reading_program(token: str, statements: str, marker: str) -> str:

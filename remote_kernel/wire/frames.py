@@ -56,5 +56,5 @@ def refusal(why: Refusal) -> Report:
 def open_cargo(cargo: bytes) -> tuple[Any, dict[str, bytes]]:
     """The request and its blobs (see `envelope.Cargo`)."""
     request_bytes = int.from_bytes(cargo[-4:], "big")
-    request = marshal.loads(zlib.decompress(cargo[-4 - request_bytes : -4]))
-    return request, marshal.loads(cargo)[0]
+    request, spans = marshal.loads(zlib.decompress(cargo[-4 - request_bytes : -4]))
+    return request, {name: cargo[start:end] for name, (start, end) in spans.items()}

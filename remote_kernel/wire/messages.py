@@ -34,7 +34,7 @@ class Order(TypedDict):
     outputs: list[str]
     load: list[str] | None  # the variables to restore first; None for all
     pinned: list[str]  # requirements to install first, as they are
-    well_known: dict[str, str]  # modules, each with the package to install if it is missing
+    well_known: list[str]  # modules that it will import, to install together if they are missing
 
 
 class Limits(TypedDict):
@@ -52,6 +52,9 @@ class Limits(TypedDict):
 class State(TypedDict):
     names: dict[str, Place]
     lost: dict[str, str]  # the error to raise for each name
+    held: list[str]  # files that exist, and are not sent
+    outdated: dict[str, str]  # files to remove first, each with the digest that it should have
+    watch: bool  # report the files that cells look for in vain
     described: list[str]  # types whose attributes the client knows
     save: bool
 
@@ -62,6 +65,8 @@ class Request(TypedDict):
     keep: bool  # the interpreter outlives the request
     cells: list[Order]
     state: State | None
+    secrets: dict[str, str]  # by a key that starts with the variable's name; the latest last
+    installable: dict[str, str]  # modules, each with the package to install when something imports it
     limits: Limits
 
 
@@ -88,7 +93,7 @@ class Question(TypedDict):
     wait: float  # for which the reply may be held while the run goes on
     usable: float  # the seconds that the sandbox has left for cells
     first_event: int
-    cargo_bytes: int
+    cargo: tuple[int, int]  # the offset and length, in the store, of the list of its spans
     cargo_crc: int
     position: int  # of the part
     length: int
@@ -137,6 +142,16 @@ class Wanted(TypedDict):
     name: Name
 
 
+class FileUse(TypedDict):
+    """Paths in the working directory."""
+
+    kind: Literal["files"]
+    written: Annotated[list[Name], Field(max_length=30_000)]
+    missed: Annotated[list[Name], Field(max_length=1000)]  # looked for, and not there
+    patterns: Annotated[list[Name], Field(max_length=1000)]  # globs; a listing of `data` is `data/*`
+    modules: Annotated[list[Name], Field(max_length=1000)]  # imported, and not found
+
+
 class Installed(TypedDict):
     kind: Literal["installed"]
     packages: Annotated[dict[Name, Annotated[str, Field(pattern=r"^\w[ -~]{0,500}$")] | None], Field(max_length=2000)]
@@ -156,7 +171,7 @@ class End(TypedDict):
     seconds: Annotated[Number, Field(default=0)]
 
 
-Event = Stream | Rich | Clear | Failure | Notice | Wanted | Installed | Values | End
+Event = Stream | Rich | Clear | Failure | Notice | Wanted | FileUse | Installed | Values | End
 Reason = Literal["too large", "no room", "unsaveable", "unloadable", "unreadable", "special", "crowded", "earlier"]
 
 

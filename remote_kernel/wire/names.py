@@ -5,9 +5,19 @@ np, pi      (IMPORT, "module attribute")     a variable that is carried as an im
 <random>    (group, index)                   a library's settings
 ./a.csv     (digest, "MODE MTIME_NS")        a file; the group is its compressed content
             (FOLDER, "") or (LINK, target)   an empty folder, or a symbolic link
+            (HELD, name)                     only from the runner: what the client has, and held back, as `name`
 """
 
-IMPORT, FOLDER, LINK = "import", "folder", "link"
+from __future__ import annotations
+
+from typing import Callable
+
+IMPORT, FOLDER, LINK, HELD = "import", "folder", "link", "held"
+# Ways of reaching a variable without naming it
+DYNAMIC_WORDS = frozenset(
+    "globals locals eval exec __main__ modules _getframe f_globals f_back currentframe __globals__ user_ns "
+    "query who who_ls doctest unittest get_type_hints __import__ import_module".split()
+)
 
 
 def is_file(name: str) -> bool:
@@ -40,3 +50,13 @@ def bare(name: str) -> str:
     if is_library(name):
         return name[1:-1]
     return name[2:] if is_file(name) else name
+
+
+def aside(name: str, is_taken: Callable[[str], bool]) -> str:
+    """Where the sandbox's own version of a file is kept. No pattern for the file's kind matches it."""
+    kept = f"{name}.from-sandbox"
+    number = 1
+    while is_taken(kept):
+        number += 1
+        kept = f"{name}.from-sandbox-{number}"
+    return kept

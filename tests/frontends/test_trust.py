@@ -75,15 +75,19 @@ def test_uploads_stay_inside_the_folder_and_need_a_yes(kernel, practice, tmp_pat
     assert ours.run("import os; os.listdir(), os.listdir('data')").text == "(['data'], ['plain.txt'])"
 
 
-def test_downloads_replace_nothing_hide_nothing_and_need_a_yes(kernel, tmp_path):
+def test_downloads_hide_nothing_and_need_a_yes(kernel, tmp_path):
     Path("old").write_text("mine")
     Path("away").symlink_to(tmp_path)
     ours = kernel()
     ours.run(
         "import os; os.mkdir('away'); os.mkdir('.git')\nfor name in ('ol' + 'd', 'new', 'away/x', '.git/config'): open(name, 'w').write('theirs')"
     )
-    for line in ("old", "old --force", "away/x", ".git/config", "new old"):
+    for line in ("away/x", ".git/config", "new away/x"):
         assert ours.run(f"%sandbox download {line}", ["y"]).error.startswith("RefusedError"), line
+    for line in ("old", "old --force", "new old"):
+        assert ours.run(f"%sandbox download {line}").error.startswith("RefusedError"), line
+        declined = ours.run(f"%sandbox download {line}", ["n"])
+        assert "replace your 'old'" in declined.prompts[0]["prompt"] and "already exists" in declined.error
     assert "needs your yes" in ours.run("%sandbox download new").error and sorted(os.listdir()) == ["away", "old"]
     assert ours.run("%sandbox download new", ["y"]).status == "ok"
     assert (Path("old").read_text(), Path("new").read_text(), (tmp_path / "x").exists()) == ("mine", "theirs", False)

@@ -157,7 +157,7 @@ def answer():
     with listener.accept()[0] as connection: connection.recv(99); connection.sendall(b'x' * 300_000)
 threading.Thread(target=answer).start()
 """
-    program = rig + envelope.relay_program(str(tmp_path / "cargo"), 0, {"verb": "poll", "sequence": 1})
+    program = rig + envelope.asking_program(str(tmp_path), {"verb": "poll", "sequence": 1}, start=False)
     assert len(subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout) == 300_000
 
 

@@ -38,7 +38,7 @@ def test_a_pickle_names_nothing_of_ours_but_one_function():
         "class A(enum.Enum): x = 1\n"
         "all = [A.x, lambda: 1, np.arange(9)[::2], HTML('a'), display, display_html, get_ipython(), input, sys.stdout.write]"
     )
-    pickles = [zlib.decompress(group.blob) for group in interpreter.snapshot.groups.values()]
+    pickles = [zlib.decompress(group.parcels[0].data) for group in interpreter.snapshot.groups.values()]
     texts = {text for data in pickles for _, text, _ in pickletools.genops(data) if isinstance(text, str)}
     assert {text for text in texts if "_sandbox" in text} == {"_sandbox.runner.pickling.rebuild"}
     assert not any("_sandbox" in name for name in interpreter.snapshot.libraries) and not interpreter.snapshot.lost
@@ -59,19 +59,23 @@ rebuild.find(rebuild.FORMAT + 1, 'identity')
 @pytest.mark.parametrize(
     ("cell", "missing", "advice"),
     [
-        ("import no_such.thing", ("no_such.py",), True),
+        ("import no_such.thing", ("no_such",), True),
         ("import pathlib; pathlib.Path('a b.csv').read_text()", ("a b.csv",), False),
         ("try: open('a')\nexcept OSError as error: raise RuntimeError(str(error))", ("a",), False),
         ("raise ValueError(\"No module named 'x'; No such file: 'y'\")", (), False),
     ],
 )
 def test_what_is_missing_is_known_from_the_error_and_not_from_its_words(cell, missing, advice):
-    result = Interpreter().run(cell)
-    assert result.error.missing == missing and bool(result.notices) == advice
+    interpreter = Interpreter()
+    interpreter.run(cell)
+    told = interpreter.builder
+    assert (*told.missing_files, *told.missing_modules) == missing and bool(told.module_advice) == advice
 
 
 def test_a_file_that_numpy_misses_is_known_too():
-    assert "a.txt" in Interpreter().run("import numpy; numpy.loadtxt('a' + '.txt')").error.missing
+    interpreter = Interpreter()
+    interpreter.run("import numpy; numpy.loadtxt('a' + '.txt')")
+    assert "a.txt" in interpreter.builder.missing_files
 
 
 MAKE_SETS = """

@@ -134,12 +134,12 @@ def test_what_a_map_shares_goes_to_a_leased_sandbox_once(box, practice):
         before = len(paid(practice))
         assert [result.text for result in box.map("len(data) + x", x=range(8))] == [str(200_000 + x) for x in range(8)]
         calls.append(len(paid(practice)) - before)
-    assert calls == [6 + 8, 8]
+    assert calls == [3 + 8, 8]
 
 
 def test_a_map_on_a_leased_sandbox_is_priced_with_its_chunks(box, practice, home):
     config(home).store("max_per_cell", "0.02")
-    with pytest.raises(CapError, match=r"2 jobs in 6 calls needs \$0.027"):
+    with pytest.raises(CapError, match=r"2 jobs in 4 calls needs \$0.023"):
         box.map("len(x)", x=[random.Random(seed).randbytes(100_000) for seed in range(2)])
     assert not paid(practice)
 
@@ -154,7 +154,7 @@ def test_a_map_sends_what_it_shares_again_to_a_new_sandbox(box, practice):
 def test_inputs_that_all_items_have_are_sent_once(box, practice):
     results = box.map("len(y) + x", x=range(6), inputs={"y": random.Random(0).randbytes(300_000), "x": "replaced"})
     assert [result.text for result in results] == [str(300_000 + x) for x in range(6)]
-    assert len(paid(practice)) == 1 + 7 + 6  # the sandbox, the chunks, the items
+    assert len(paid(practice)) == 1 + 3 + 6  # the sandbox, the chunks, the items
 
 
 @pytest.mark.parametrize("code", ["len(open(x).read())", "len(eval(x))"])

@@ -140,25 +140,25 @@ def test_a_sandbox_bought_for_fresh_work_serves_the_session_later(box, practice,
     assert value(box, "x") == "1" and len(practice.blockrun.created) == 2
 
 
-@pytest.mark.parametrize("lifetime", ["5m", "30s"])
+@pytest.mark.parametrize("lifetime", ["1m", "30s"])
 def test_data_that_cannot_arrive_in_a_gpus_time_is_refused_for_free(kernel, practice, lifetime):
     Path("data.bin").write_bytes(random.Random(0).randbytes(6_000_000))
     ours = kernel("blockrun")
     ours.run(f"%sandbox use blockrun --gpu T4 --lifetime {lifetime}", ["y"])
     error = ours.run("len(open('data.bin', 'rb').read())", ["y"] * 3).error
-    assert "--gpu T4 --lifetime 8m" in error and "Nothing was charged" in error
+    assert "--gpu T4 --lifetime 2m" in error and "Nothing was charged" in error
     assert ours.run("1 + 1", []).text == "2" and charged(practice) == 53_000
 
 
 def test_an_upload_that_turns_out_too_slow_is_not_paid_for_to_the_end(box, practice, monkeypatch):
-    Path("data.bin").write_bytes(random.Random(0).randbytes(1_000_000))
-    box.use("blockrun", lifetime=120)
+    Path("data.bin").write_bytes(random.Random(0).randbytes(6_000_000))
+    box.use("blockrun", lifetime=150)
     real, lag = time.monotonic, [0]
     monkeypatch.setattr(time, "monotonic", lambda: real() + lag[0])
     practice.misbehave("blockrun", None, *[lambda s, r: (lag.append(lag.pop() + 10), s.post(r))[1]] * 30)
-    with pytest.raises(RefusedError, match=r"lifetime is 2 min.*\$0.017 was charged"):
+    with pytest.raises(RefusedError, match=r"lifetime is 2 min.*was charged"):
         box.upload("data.bin")
-    assert value(box, "1") == "1"
+    assert routes(practice).count("exec") <= 12 and value(box, "1") == "1"  # of 56
 
 
 def test_a_program_finds_the_files_in_a_sandbox_that_its_timeout_needs(box, practice):
@@ -220,7 +220,7 @@ def test_every_state_is_in_its_table_and_can_be_reached(states, table):
 
 def facts(chunks=0, room=250_000, **changes):
     defaults = {"here": None, "spare": None, "is_new": False, "has_live_values": False, "has_bought": False}
-    defaults |= {"gpu": "", "lifetime": 0, "longest": 86_400, "pace": 3, "call_price": 2_000}
+    defaults |= {"gpu": "", "lifetime": 0, "longest": 86_400, "pace": 3, "chunks_in_flight": 1, "call_price": 2_000}
     defaults |= {"room": Room(0, room, 5_000_000), "refill": lambda: chunks}
     price_of = lambda seconds: 11_000 if seconds <= 300 else -(-seconds * 1000 // 36) + 1000  # noqa: E731
     return Facts(price_of=price_of, provider="blockrun", **defaults | changes)

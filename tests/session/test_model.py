@@ -298,7 +298,7 @@ class World:
         for name, value in values.items():
             patch.setenv(f"SANDBOX_KERNEL_{name}", value)
         Path("small").write_text("a")
-        Path("large").write_bytes(random.Random(1).randbytes(100_000))
+        Path("large").write_bytes(random.Random(1).randbytes(400_000))
 
     def play(self, seed, seen):
         history = History(seed, self, seen)

@@ -31,6 +31,12 @@ def test_large_data_in_the_first_cell_is_one_question_and_a_sandbox_that_lasts(k
     assert run.text == "6500000" and charged(practice) <= float(question.rpartition("up to $")[2].split()[0]) * 1e6
 
 
+def test_a_question_names_no_cap_that_only_a_long_wait_would_pass(open_book, monkeypatch):
+    Path("a.txt").write_text("a")
+    monkeypatch.setenv("SANDBOX_KERNEL_MAX_PER_CELL", "0.02")
+    assert "cap" not in open_book("blockrun").run("open('a.txt')", "y").prompts[0]
+
+
 def test_the_price_in_a_question_is_the_providers_own(box, practice, person, monkeypatch):
     Path("data.bin").write_bytes(random.Random(0).randbytes(200_000))
     monkeypatch.setenv("SANDBOX_KERNEL_MAX_PER_CELL", "0.01")

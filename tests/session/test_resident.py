@@ -52,7 +52,7 @@ def test_large_data_is_restored_only_when_reached(box, practice, clock):
     value(box, "small")
     assert len(paid(practice)) - before == 2
     assert value(box, "len(big)") == "300000"
-    assert len(paid(practice)) - before == 2 + 7
+    assert len(paid(practice)) - before == 2 + 3
 
 
 @pytest.mark.parametrize("install", ["%pip install tiny", "!pip install tiny"])
@@ -140,26 +140,17 @@ def test_a_crash_costs_only_that_cell(box, crash):
     assert value(box, "x") == "1"
 
 
-def test_an_interrupted_upload_resumes(box, practice):
-    Path("data.bin").write_bytes(random.Random(0).randbytes(400_000))
-    practice.misbehave("blockrun", *[None] * 6, "fail before running")
-    with pytest.raises(UnknownOutcomeError):
-        box.upload("data.bin")
-    before = len(paid(practice))
-    box.upload("data.bin")
-    assert len(paid(practice)) - before == 5
-    assert value(box, "len(open('data.bin', 'rb').read())") == "400000"
-
-
 def test_an_input_is_paid_for_once(box, practice):
     value(box, "1")
     assert box.run("len(data)", inputs={"data": random.Random(0).randbytes(400_000)}).text == "400000"
-    assert charged(practice) == 13_000 + 9 * 2_000
+    assert charged(practice) == 13_000 + 4 * 2_000
+    assert box.run("data[0]", inputs={"data": random.Random(0).randbytes(400_000)}).ok
+    assert charged(practice) == 13_000 + 5 * 2_000
 
 
 def test_an_upload_beyond_the_caps_is_refused_before_paying_and_leaves_no_trace(box, practice):
-    Path("data.bin").write_bytes(random.Random(0).randbytes(7_000_000))
-    with pytest.raises(CapError, match=r"data\.bin 7\.0 MB.*Nothing was charged"):
+    Path("data.bin").write_bytes(random.Random(0).randbytes(14_000_000))
+    with pytest.raises(CapError, match=r"data\.bin 14\.0 MB.*Nothing was charged"):
         box.upload("data.bin")
     assert not paid(practice)
     assert value(box, "import os; os.listdir()") == "[]"

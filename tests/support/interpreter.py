@@ -57,7 +57,7 @@ class Interpreter:
         done = subprocess.run(command, input=load.cargo.data, capture_output=True, env=env, check=True)
         reply = report.of_job(Completed(done.stdout.decode()), load.request["marker"], provider)
         self.executor.accept(Flight(deque([cell])), reply)
-        builder = ResultBuilder(provider, Translator())
+        builder = self.builder = ResultBuilder(provider, Translator())
         for event in reply["events"]:
             builder.take(event)
         return builder.result

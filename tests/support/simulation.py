@@ -7,6 +7,7 @@ cell adds its name; `big`, which takes several calls to send; and `g`, which can
 import ast
 import base64
 import json
+import marshal
 import random
 import threading
 import zlib
@@ -18,9 +19,9 @@ import httpx
 
 from remote_kernel.practice.chain import TOKEN, PlayChain
 from remote_kernel.practice.service import encoded
-from remote_kernel.wire import envelope, frames
+from remote_kernel.wire import alphabets, envelope, frames
 
-BIG = random.Random(0).randbytes(100_000)
+BIG = random.Random(0).randbytes(300_000)
 REFUSALS = {
     "HTML 404": (404, b"<html><title>Not Found</title></html>"),
     "route 404": (404, {"message": "Route POST:/api/v1/modal/sandbox/exec not found"}),
@@ -80,7 +81,7 @@ class Box:
     gpu: str
     ends: float
     is_known: bool = False  # its id reached the client
-    cargo: dict = field(default_factory=dict)
+    store: bytearray = field(default_factory=bytearray)
     supervisors: dict = field(default_factory=dict)
     closed: dict = field(default_factory=dict)
 
@@ -211,26 +212,29 @@ class Gateway:
         return 200, {"stdout": stdout[: self.stdout_limit], "returncode": 0}
 
     def _relay(self, box, command):
-        path, offset, start, sequence, question = ast.literal_eval(command[2].split("\n")[1].partition("=")[2])
-        folder = path.rpartition("/")[0]
-        chunk, cargo = _decoded(command[3:]), box.cargo.setdefault(folder, bytearray())
-        cargo.extend(bytes(max(0, offset - len(cargo))))
-        cargo[offset : offset + len(chunk)] = chunk
-        if not question:
+        lines = dict(line.split("=", 1) for line in command[2].split("\n") if line.startswith(("STORE,", "D,")))
+        if "STORE,OFFSET,SIZE,CRC" in lines:
+            _, offset, size, _ = ast.literal_eval(lines["STORE,OFFSET,SIZE,CRC"])
+            box.store.extend(bytes(max(0, offset - len(box.store))))
+            box.store[offset : offset + size] = _decoded(command[3:], size)
+        if "D,SEQUENCE,ASK" not in lines:
             return ""
+        folder, sequence, question = ast.literal_eval(lines["D,SEQUENCE,ASK"])
+        start = "Popen" in command[2]
         asked = json.loads(question)
         verb, marker, wait, usable = (asked[key] for key in ("verb", "marker", "wait", "usable"))
         if folder not in box.supervisors and not start:
             box.closed[folder] = int(sequence)
             return envelope.RESIDENT_ABSENT
         supervisor = box.supervisors.setdefault(folder, Supervisor(box.closed.get(folder, 0)))
-        first, size, crc, position, length = (
-            asked[key] for key in ("first_event", "cargo_bytes", "cargo_crc", "position", "length")
-        )
+        first, crc, position, length = (asked[key] for key in ("first_event", "cargo_crc", "position", "length"))
         if verb != "more":
-            assert verb != "run" or zlib.crc32(cargo[:size]) == crc
+            offset, size = asked["cargo"]
+            spans = marshal.loads(box.store[offset : offset + size]) if verb == "run" else []
+            cargo = b"".join(box.store[offset : offset + size] for offset, size in spans)
+            assert zlib.crc32(cargo) == crc
             self.usable = float(usable)
-            reply = self._ask(box, supervisor, verb, int(sequence), float(wait), first, bytes(cargo[:size]))
+            reply = self._ask(box, supervisor, verb, int(sequence), float(wait), first, cargo)
             supervisor.replies[marker] = frames.encode(reply)
         reply = supervisor.replies[marker]
         return frames.frame(len(reply).to_bytes(4) + reply[position : position + length], marker).decode()
@@ -323,7 +327,11 @@ def _script(cell):
     return json.loads(cell["source"].partition("#")[2] or "{}")
 
 
-def _decoded(strings, known={}):  # noqa: B006  Most strings come again, and base85 is slow.
+def _decoded(strings, size, known={}):  # noqa: B006  Most strings come again, and base85 is slow.
+    if strings and not strings[0].isascii():
+        scope = {"T": "".join(strings).encode(), "SIZE": size}
+        exec(alphabets.DENSE.decoder, scope)
+        return scope["B"]
     if len(known) > 5000:
         known.clear()
     for text in strings:

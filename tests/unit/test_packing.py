@@ -1,6 +1,5 @@
 """The runner's bundles, and the requests that go with them."""
 
-import copy
 import marshal
 import zlib
 
@@ -35,16 +34,16 @@ def resident(text, snapshot=None):
 def test_a_request_keeps_to_the_contract_and_packing_changes_nothing(pack, shape):
     snapshot = snapshot_of(x=saved(), **{"./f": saved()})
     snapshot.take_note([{"kind": "wanted", "name": "./f"}, {"kind": "installed", "packages": {"a": "a==1"}}])
-    before = copy.deepcopy(vars(snapshot))
+    before = repr(vars(snapshot))
     request, blobs = frames.open_cargo(pack("x", snapshot).cargo.data)
     assert TypeAdapter(shape).validate_python(request, strict=True) == request
-    assert blobs["group x"] == saved()["blob"] and vars(snapshot) == before
+    assert blobs["group x"] == saved()["blob"] and repr(vars(snapshot)) == before
 
 
 def test_a_cells_words_do_not_choose_the_runners_modules():
     texts = ("1", "class A: pass", "import matplotlib", "%time {1}")
-    (runner,) = {marshal.loads(one_shot(text).cargo.data)[1] for text in texts}
-    assert {"runner/pickling/classes", "runner/display/plots"} < marshal.loads(zlib.decompress(runner)).keys()
+    (runner,) = {one_shot(text).cargo.shared[0].data for text in texts}
+    assert {"runner/pickling/classes", "runner/display/plots"} < marshal.loads(zlib.decompress(runner[4:])).keys()
 
 
 def test_the_whole_runner_and_a_short_cell_are_one_call():

@@ -6,6 +6,6 @@ placement   gets work a sandbox, asking and buying; `plan` decides which, with n
 leases      a session's sandboxes, and whether they live; `lease` has a sandbox's states
 interior    what the executor has in its sandbox
 relay       questions to the interpreter, through calls of limited size
+upload      cargo, into the sandbox's `store`, which keeps each parcel once
 fetch       large files, straight out of a sandbox
-packages    what is installed unasked
 """

@@ -1,7 +1,6 @@
 """Carries out cells and jobs in a sandbox. The client still keeps a snapshot, to fill the next one with."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 
 from ...errors import CapError, Interrupted, ProviderError, SandboxError, SandboxGone
@@ -13,13 +12,14 @@ from ...payment.call import Call, Response
 from ...providers.base import Leasing
 from ...state.shipment import describe, ship
 from ...state.snapshot import title
-from ...wire.envelope import Cargo, Parcel, pack_request, pack_shared
+from ...wire.envelope import Cargo, Parcel, stored_bytes
 from ...wire.messages import Event, ResidentRequest
-from .. import packing
+from ...wire.names import is_file
+from .. import packages, packing
 from ..base import Estimate, Executor
 from ..packing import RUNNER_BYTES, Load
 from ..turn import Turn
-from . import packages
+from .chunks import Resized
 from .fetch import Fetcher
 from .flight import State
 from .follower import Follower
@@ -28,11 +28,13 @@ from .lease import Lease
 from .leases import Choice, Leases
 from .placement import Placement, Work, consent_to_lose
 from .plan import ASSURED_SECONDS, LEAST_SECONDS, Need
-from .relay import Relay, TooSlow, folder, parcel_path
+from .relay import Relay, Start, folder
+from .store import Span, Store
+from .upload import TooSlow, upload
 
 DEFAULT_SECONDS = 600  # or what is left of the sandbox
-MAX_ATTEMPTS = 4
-SMALLEST_CHUNK = 5_000
+MAX_ATTEMPTS = 5
+EAGER_BYTES = 1_000_000  # of local changes go with the next cell; more wait for one that names them
 _ERRAND = Cell("pass")  # takes files there, and brings changes to them back
 _LOOK_AT_FILES = Cell("pass", Options(timeout=5))
 
@@ -71,16 +73,19 @@ class Resident(Follower):
             names.append("what --lang or --raw cells wrote to files")
         return [consent_to_lose(names, why, "Nothing has changed.")] if names else []
 
-    def files_changed(self, names: set[str]) -> None:
-        interior = self.interior
-        interior.stale_files = (interior.stale_files | names) & self.snapshot.files.keys()
-        interior.groups -= {self.snapshot.files[name][0] for name in names}
+    def files_changed(self, names: Set[str]) -> None:
+        groups = filter(None, map(self.snapshot.group, names))
+        parcels = [parcel for group in groups for parcel in group.parcels]
+        if self.interior.left and len(_store_of(self.interior).plan(parcels)) <= EAGER_BYTES:
+            self.snapshot.want(names)
 
-    def lacks_files(self, names: list[str]) -> bool:
-        is_on_its_way = (
-            self.flight and self.flight.load and not self.flight.load.shipment.names.keys().isdisjoint(names)
-        )
-        return self.interior.stale_files.issuperset(names) and not is_on_its_way
+    def held_back(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name in self.interior.held]
+
+    def lacks_files(self, names: Iterable[str]) -> bool:
+        on_its_way = self.flight.load.shipment.names if self.flight and self.flight.load else {}
+        there = self.interior.files | on_its_way
+        return any(there.get(name) != self.snapshot.files.get(name) for name in names)
 
     def reset(self, turn: Turn) -> None:
         before = self.snapshot
@@ -88,7 +93,7 @@ class Resident(Follower):
         if self.interior.left:  # they stay installed
             self.snapshot.keep_packages_of(before)
         self.interior = replace(
-            self.interior, stale_files=set(), has_old_files=bool(self.interior.relay), has_unseen_files=False
+            self.interior, files={}, held=set(), has_old_files=bool(self.interior.relay), has_unseen_files=False
         )
 
     # Choosing a sandbox
@@ -137,7 +142,7 @@ class Resident(Follower):
 
     # Starting a run
 
-    def _pack(self, cells: list[Cell], interior: Interior, files: frozenset[str] = frozenset()) -> Load:
+    def _pack(self, cells: list[Cell], interior: Interior, files: Set[str] = frozenset()) -> Load:
         """The request for a sandbox that holds `interior`, which must then have `files`.
 
         It changes nothing, and does not depend on the time, so that what was uploaded of it stays good.
@@ -151,12 +156,17 @@ class Resident(Follower):
             - (RUNNER_BYTES if with_runner else 4000)
             - sum(len(cell.text) for cell in cells)
         )
-        shipment = ship(self.snapshot, reach, interior.groups, room, restart, files | interior.stale_files)
+        outdated = interior.outdated(self.snapshot)
+        present = interior.groups | (interior.files.keys() - outdated.keys())
+        shipment = ship(self.snapshot, reach, present, room, restart, files)
         if not restart:  # the interpreter knows every name; only files can be new to it
-            arriving = {name for identity in shipment.blobs for name in self.snapshot.groups[identity].names}
-            arriving = (arriving | interior.stale_files) & self.snapshot.files.keys()
-            shipment.names = {name: shipment.names[name] for name in arriving}
-            shipment.lost = {}
+            shipment.names = {name: place for name, place in shipment.names.items() if is_file(name)}
+            shipment.lost = {name: loss for name, loss in shipment.lost.items() if loss.advice and name not in present}
+        state = packing.state(shipment, [], save=True, watch=self.watches_files)
+        state["outdated"] = outdated
+        state["held"] = [name for name in shipment.held if restart or name not in interior.held]
+        inputs = sorted(cells[0].inputs)
+        orders[0] = packing.with_inputs(orders[0], cells[0], inputs)
         if with_runner:
             orders[0]["pinned"] = list(self.snapshot.packages.values())
         for order, cell in zip(orders, cells, strict=True):
@@ -167,19 +177,22 @@ class Resident(Follower):
             "wipe": interior.has_old_files,
             "keep": self.keeps_state,
             "cells": orders,
-            "state": packing.state(shipment, [], save=True) if self.keeps_state else None,
+            "state": state if self.keeps_state else None,
+            "secrets": self.secrets,
+            "installable": packages.KNOWN,
             "limits": {**limits, "grace": 8, "memory": 10**15},
             "restart": restart,
             "evict": folder(lease.predecessor, lease.sandbox_id) if lease and lease.predecessor else "",
         }
-        runner = packing.runner(is_resident=True, has_state=True, moves_values=True) if with_runner else b""
-        cargo = Cargo(pack_shared(shipment.blobs, runner), pack_request(request))
-        return Load(cells, shipment, cargo, frozenset(self.snapshot.wanted))
+        runner = packing.runner(is_resident=True, has_state=True, moves_values=True, installs=True)
+        cargo = Cargo.of(runner if with_runner else None, shipment.blobs | packing.input_blobs(cells[0], inputs))
+        return Load(
+            cells, shipment, cargo.asking(request), frozenset(self.snapshot.wanted), removed=frozenset(outdated)
+        )
 
     def _chunks(self, load: Load, interior: Interior) -> int:
-        if interior.relay:
-            return interior.relay.chunks_for(load.cargo)
-        return (len(load.cargo) - 1) // self.provider.limits.chunk_bytes
+        chunks = self.leases.chunks
+        return chunks.count(chunks.ahead_bytes(len(_store_of(interior).plan(load.cargo.shared, load.cargo.own))))
 
     def _describe(self, load: Load) -> str:
         return describe(self.snapshot, load.shipment, load.cells[0].inputs) or size(len(load.cargo))
@@ -219,64 +232,63 @@ class Resident(Follower):
             raise
         raise ProviderError(f"The sandbox turned this away {MAX_ATTEMPTS} times, so it did not run. Try again later.")
 
-    def _send(self, cells: list[Cell], files: frozenset[str], turn: Turn) -> bool:
+    def _send(self, cells: list[Cell], files: Set[str], turn: Turn) -> bool:
         """False if the run provably did not start, and another attempt may do better."""
-        interior, provider, activity = self.interior, self.provider, turn.activity
+        interior, activity = self.interior, turn.activity
         load = self._pack(cells, interior, files)
         if cells[1:]:  # further cells ride along only where that costs no call
             most = self._chunks(self._pack(cells[:1], interior, files), interior)
             while self._chunks(load, interior) > most:
                 cells = cells[: len(cells) // 2]
                 load = self._pack(cells, interior, files)
+        cargo = load.cargo
+        delivery = self.relay.lease.store.reserve(cargo.shared, cargo.own)
+        ahead = self.leases.chunks.ahead_bytes(len(delivery))
         try:
-            self.relay.send_ahead(load.cargo, turn)
+            upload(self.relay, delivery, ahead, turn)
             turn.activity = activity
-            run = self.start(load, turn)
-        except (TooSlow, SandboxGone):
-            return False
-        except ProviderError as error:
-            if (
-                error.status != 413
-                or self.flight
-                or min(len(load.cargo), provider.limits.chunk_bytes) < 2 * SMALLEST_CHUNK
-            ):
-                raise
-            provider.limits.chunk_bytes = min(len(load.cargo), provider.limits.chunk_bytes) // 2
-            self.relay.stored.clear()
-            turn.notice(
-                f"{provider.name} refused a full call, so each now carries {size(provider.limits.chunk_bytes)}."
-            )
+            run = self.start(load, Start(delivery, ahead, cargo.crc, interior.runner is Runner.ABSENT), turn)
+        except (TooSlow, SandboxGone, Resized):
             return False
         return run.state is not State.NOT_RUN
 
     # Files, and programs that run without the interpreter
 
-    def _lacks(self, files: frozenset[str], interior: Interior) -> bool:
-        places = filter(None, map(self.snapshot.place, files))
-        groups = {place[0] for place in places} & self.snapshot.groups.keys()
-        return bool(interior.stale_files or interior.has_old_files or groups - interior.groups)
+    def _lacks(self, files: Set[str], interior: Interior) -> bool:
+        return bool(interior.outdated(self.snapshot) or interior.has_old_files or files - interior.files.keys())
+
+    def _store(self, parcels: tuple[Parcel, ...], turn: Turn) -> Span:
+        """Where the list of their spans is."""
+        store = self.relay.lease.store
+        if parcels in store.listings:
+            return store.listings[parcels]
+        delivery = store.reserve(parcels)
+        upload(self.relay, delivery, len(delivery), turn)
+        return delivery.listing
 
     def _provide(
-        self, purpose: str, need: Need, files: frozenset[str], parcel: Parcel | None, turn: Turn
+        self, purpose: str, need: Need, files: Set[str], parcels: tuple[Parcel, ...], turn: Turn
     ) -> Sequence[Event]:
-        """Be in a sandbox that has `files` and `parcel`, and time for `need` after that."""
+        """Be in a sandbox that has `files` and `parcels`, and time for `need` after that."""
 
         def chunks(interior: Interior) -> int:
             count = 0
-            if parcel and not (interior.lease and parcel.name in interior.lease.parcels):
-                count += math.ceil(len(parcel.data) / self.provider.limits.chunk_bytes)
+            if parcels and parcels not in _store_of(interior).listings:
+                count += self.leases.chunks.count(len(_store_of(interior).plan(parcels)))
             if self._lacks(files, interior):
                 count += 1 + self._chunks(self._pack([_ERRAND], interior, files), interior)
             return count
 
         def cargo(interior: Interior) -> str:
-            return size(len(parcel.data)) if parcel else self._describe(self._pack([_ERRAND], interior, files))
+            if parcels:
+                return size(len(_store_of(interior).plan(parcels)))
+            return self._describe(self._pack([_ERRAND], interior, files))
 
         def attempt() -> bool:
             try:
-                if parcel:
-                    self.relay.store(parcel, turn)
-            except (TooSlow, SandboxGone):
+                if parcels:
+                    self.relay.lease.store.listings = {parcels: self._store(parcels, turn)}
+            except (TooSlow, SandboxGone, Resized):
                 return False
             return not self._lacks(files, self.interior) or self._send([_ERRAND], files, turn)
 
@@ -286,12 +298,12 @@ class Resident(Follower):
 
         return list(self.attend(provide(), turn))
 
-    def send_files(self, turn: Turn) -> Sequence[Event]:
-        return self._provide("This upload", Need(None, calls=0), frozenset(), None, turn)
+    def send_files(self, names: Set[str], turn: Turn) -> Sequence[Event]:
+        return self._provide("This upload", Need(None, calls=0), names, (), turn)
 
     def prepare(self, estimate: Estimate, turn: Turn) -> Sequence[Event]:
         need = Need(estimate.timeout, estimate.calls, self.provider.limits.calls_in_flight, wanted=estimate.seconds)
-        return self._provide(estimate.purpose, need, frozenset(self.snapshot.files), estimate.parcel, turn)
+        return self._provide(estimate.purpose, need, frozenset(self.snapshot.files), estimate.parcels, turn)
 
     @property
     def _job_bytes(self) -> int:
@@ -302,12 +314,12 @@ class Resident(Follower):
         if len(cargo) <= self._job_bytes:
             return super().runner_job(cargo, seconds, seeded)
         head, tail = cargo.own[: -self._job_bytes], cargo.own[-self._job_bytes :]
-        parcels = (cargo.shared, Parcel(head)) if head else (cargo.shared,)
-        paths = [parcel_path(self.leases.token, parcel) for parcel in parcels]
-        return replace(self.provider.runner_job(tail, seconds, seeded, paths), parcels=parcels)
+        stored = (cargo.shared, (Parcel(head),)) if head else (cargo.shared,)
+        return replace(self.provider.runner_job(tail, seconds, seeded), stored=stored)
 
     def chunks_for(self, own_bytes: int) -> int:
-        return math.ceil(max(0, own_bytes - self._job_bytes) / self.provider.limits.chunk_bytes)
+        head = own_bytes - self._job_bytes
+        return self.leases.chunks.count(head + 100) if head > 0 else 0
 
     def call_for(self, jobs: list[Job]) -> Call:
         return self.provider.request_in(self.relay.lease.sandbox_id, jobs, self.token if self.keeps_state else "")
@@ -316,10 +328,7 @@ class Resident(Follower):
         return self.leases.call(self.relay.lease, call, turn)
 
     def submit(self, jobs: list[Job], turn: Turn) -> list[Completed]:
-        for job in jobs:
-            if isinstance(job, RunnerJob):
-                for parcel in job.parcels:
-                    self.relay.store(parcel, turn)
+        jobs = [self._with_stored(job, turn) if isinstance(job, RunnerJob) and job.stored else job for job in jobs]
         earlier, before = self.interior.has_unseen_files, turn.purse.paid
         self.interior.has_unseen_files = self.keeps_state
         try:
@@ -328,6 +337,11 @@ class Resident(Follower):
             if turn.purse.paid == before or (isinstance(error, SandboxGone) and not error.may_have_run):
                 self.interior.has_unseen_files = earlier
             raise
+
+    def _with_stored(self, job: RunnerJob, turn: Turn) -> Job:
+        path = repr(self.relay.store_path)
+        parts = [stored_bytes(path, self._store(parcels, turn)) for parcels in job.stored]
+        return replace(job, source=self.provider.runner_program(parts))
 
     def _look_at_files(self, turn: Turn) -> bool:
         """Bring into the snapshot what programs did to the files, if they ran and there is time."""
@@ -367,3 +381,7 @@ class Resident(Follower):
 
     def live_files(self, turn: Turn) -> Fetcher:
         return Fetcher(self.relay, self.token, turn)
+
+
+def _store_of(interior: Interior) -> Store:
+    return interior.lease.store if interior.lease else Store()

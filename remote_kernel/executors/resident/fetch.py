@@ -24,8 +24,8 @@ class Fetcher:
     def _ask(self, statements: str, question: object) -> bytes | None:
         marker = secrets.token_hex(6)
         program = envelope.reading_program(self.token, statements, marker)
-        done, _ = self.relay.execute(program, json.dumps(question), 15, self.turn, collects=True)
-        return self.relay.unframe(done, marker)
+        answer = self.relay.execute(program, json.dumps(question), 15, self.turn, collects=True)
+        return self.relay.unframe(answer.done, marker)
 
     @property
     def _part_bytes(self) -> int:

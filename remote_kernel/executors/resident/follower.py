@@ -27,12 +27,13 @@ from ..base import Executor, may_have_run
 from ..packing import Load
 from ..report import ends
 from ..turn import Turn
+from .chunks import Resized
 from .flight import Run, Signal, State
 from .interior import Interior, Runner
 from .lease import Standing
 from .leases import Leases
 from .placement import polls_for
-from .relay import LONGEST_WAIT, Relay
+from .relay import LONGEST_WAIT, Relay, Start
 
 FIRST_WAIT = 5.0
 STOP_PATIENCE = 0.7  # an interrupt returns within a second
@@ -74,21 +75,22 @@ class Follower(Executor):
         interior = self.interior
         if interior.runner is Runner.LIVE:
             interior.runner = Runner.IDLE
-        interior.groups &= {place[0] for place in self.snapshot.files.values()}
+        interior.groups = set()
         for notice in self.snapshot.interpreter_ended():
             turn.notice(notice)
 
-    def start(self, load: Load, turn: Turn) -> Run:
+    def start(self, load: Load, start: Start, turn: Turn) -> Run:
         """Leaves the run in `flight`, unless it provably did not start."""
         self._sequence += 1
         run = self.flight = Run(load, self._sequence, FIRST_WAIT)
         relay, paid, answered = self.relay, turn.purse.paid, self.relay.answered
         try:
-            reply = relay.ask(
-                "run", run.sequence, run.wait, 0, turn, load.cargo.data, self.interior.runner is Runner.ABSENT
-            )
+            reply = relay.ask("run", run.sequence, run.wait, 0, turn, start)
         except BaseException as error:
-            if relay.answered == answered and (turn.purse.paid == paid or _was_turned_away(error)):
+            is_unanswered = relay.answered == answered and (turn.purse.paid == paid or _was_turned_away(error))
+            if start.boots and isinstance(error, UnexpectedReplyError):  # what it starts from may have been deleted
+                relay.lease.store.forget()
+            if is_unanswered or isinstance(error, Resized):
                 self.flight = None
             elif isinstance(error, SandboxGone):
                 self._lose(run, turn)
@@ -106,7 +108,8 @@ class Follower(Executor):
     def _take(self, run: Run, reply: Report, turn: Turn, is_start: bool = False) -> None:
         interior = self.interior
         if reply["refusal"]:
-            self.relay.stored.clear()
+            if reply["refusal"] in ("damaged upload", "no supervisor"):
+                self.relay.lease.store.forget()
             is_known = reply["refusal"] != "forgotten run" and (is_start or reply["refusal"] != "no supervisor")
             run.signal(Signal.REFUSED if is_known else Signal.VANISHED)
             if reply["refusal"] in ("no supervisor", "interpreter died"):
@@ -122,12 +125,10 @@ class Follower(Executor):
         if any(end["status"] != "died" for end in ends(reply["events"])):
             interior.has_unseen_files = False
         if run.load:  # it has arrived
-            interior.groups |= run.load.shipment.blobs.keys()
-            interior.stale_files = set()
-            interior.has_old_files = False
+            interior.receive(run.load)
             self.snapshot.delivered(run.load.wanted)
             run.load, self.relay.lease.predecessor = None, ""
-        interior.groups = (interior.groups | reply["changes"].get("groups", {}).keys()) & self.snapshot.groups.keys()
+        interior.follow(reply, self.snapshot)
         interior.runner = Runner.LIVE
         if not reply["alive"]:
             self._forget_interpreter(turn)

@@ -10,6 +10,7 @@ from collections import deque
 from enum import Enum, auto
 
 from ...payment.clock import Clock
+from .store import Store
 
 ASSUMED_PACE = 3.0  # seconds for a paid call, until some have been timed
 
@@ -51,7 +52,7 @@ class Lease:
         self._expires_awake = time.monotonic() + lifetime
         self.predecessor = ""  # the token of a kernel that had this sandbox before a restart
         self.was_entered = False  # the session has had its working directory here
-        self.parcels: set[str] = set()  # stored there whole, by name
+        self.store = Store()
         self.was_given_up = False
         self.last_heard = float("-inf")
 

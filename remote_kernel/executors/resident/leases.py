@@ -25,6 +25,7 @@ from ...payment.ledger import LedgerError
 from ...providers.base import Leasing
 from ...system import waiting
 from ..turn import Turn
+from .chunks import Chunks
 from .lease import Lease, News, Pace, Standing
 
 _NOT_ABOUT_THE_SANDBOX = (402, 413, 429, 503)
@@ -63,6 +64,7 @@ class Leases:
         self.choice = Choice()
         self.has_chosen = False
         self.pace = Pace()
+        self.chunks = Chunks(provider)
         self.history: list[Lease] = []
         self._usable: list[Lease] = []
         self._order: _Order | None = None

@@ -97,6 +97,7 @@ class Placement:
             lifetime=choice.lifetime,
             longest=self.provider.limits.longest_lifetime,
             pace=leases.pace.seconds,
+            chunks_in_flight=self.provider.limits.chunks_in_flight,
             call_price=leases.call_price(self.turn),
             price_of=lambda lifetime: self.turn.account.likely_price(self.provider.create(lifetime, choice.gpu)),
             room=self.turn.purse.room(),

@@ -45,6 +45,7 @@ class Facts:
     lifetime: int  # the user's choice, or 0
     longest: int
     pace: float
+    chunks_in_flight: int
     call_price: int
     price_of: Callable[[int], int]  # a sandbox, by its lifetime
     room: Room
@@ -60,6 +61,11 @@ class Plan:
 
 def closing_seconds(lifetime: float) -> float:
     return min(CLOSING_SECONDS, lifetime / 4)
+
+
+def rounds(chunks: int, in_flight: int) -> int:
+    """For how many calls' time they take. The first goes alone, and the rest share a line, so half is counted on."""
+    return min(chunks, 1) + math.ceil(max(0, chunks - 1) / max(1, in_flight // 2))
 
 
 def make_plan(need: Need, facts: Facts) -> Plan:
@@ -94,7 +100,7 @@ def make_plan(need: Need, facts: Facts) -> Plan:
 
 def _overhead(need: Need, facts: Facts, chunks: int) -> float:
     """Seconds for all calls but the one that the closing time covers."""
-    return (chunks + max(0, need.calls - 1) // need.in_flight) * facts.pace
+    return (rounds(chunks, facts.chunks_in_flight) + max(0, need.calls - 1) // need.in_flight) * facts.pace
 
 
 def _is_outgrown(option: Option, facts: Facts) -> bool:

@@ -1,28 +1,28 @@
 """Questions to a resident interpreter, through calls that carry only so much each way.
 
-Cargo goes in chunks, and an upload resumes where it broke off. A long reply comes in parts. Every command
+Cargo goes in chunks, the last of them with its question. A long reply comes in parts. Every command
 here can safely be sent twice, so one that the provider did not start in time is simply sent again.
 """
 
-import base64
 import math
 import secrets
 import zlib
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from ...errors import NoTimeError, ProviderError, ShortWindowError, UnknownOutcomeError
+from ...errors import ProviderError, SandboxGone, ShortWindowError, UnknownOutcomeError
 from ...model.jobs import Completed
-from ...model.units import bar, dollars, size
 from ...payment.bill import Bill, Cap, Item
 from ...wire import envelope, frames
-from ...wire.envelope import Cargo, Parcel
+from ...wire.alphabets import DENSE
 from ...wire.messages import Question, Report, Verb
 from .. import report
 from ..turn import Turn
+from .chunks import Garbled, Resized
 from .lease import Lease, Standing
 from .leases import Leases
-from .plan import LEAST_SECONDS, closing_seconds
+from .plan import closing_seconds
+from .store import Delivery
 
 LONGEST_WAIT = 55.0
 _OVERHEAD_SECONDS = 4
@@ -30,15 +30,6 @@ _TRIES = 3
 _SMALLEST_PART = 2_000
 # The size of part to ask for after each failure in a row: a gateway may drop a long reply rather than cut it.
 _CAUTIOUS_PARTS = (700_000, 180_000, 45_000)
-
-
-class TooSlow(NoTimeError):
-    def __init__(self) -> None:
-        super().__init__("At the pace of its calls so far, the upload would not end in the sandbox's time.")
-
-
-def parcel_path(token: str, parcel: Parcel) -> str:
-    return f"/tmp/parcels-{token}/{parcel.name}"
 
 
 def folder(token: str, sandbox_id: str) -> str:
@@ -53,14 +44,30 @@ def covered_caps(gpu: str, calls: int = 1) -> tuple[Cap, ...]:
     return ("session",) if calls > 2 else ("cell", "session")
 
 
+@dataclass(frozen=True)
+class Answer:
+    done: Completed
+    attempts: int
+    seconds: float  # of the last, without any wait for a rate limit or a question
+
+
+@dataclass(frozen=True)
+class Start:
+    """What a run begins with: its cargo is stored, but for the delivery's bytes from `position` on."""
+
+    delivery: Delivery
+    position: int
+    crc: int  # of the cargo
+    boots: bool  # there is no resident yet
+
+
 class Relay:
     def __init__(self, leases: Leases, lease: Lease, token: str) -> None:
         self.leases, self.lease, self.provider = leases, lease, leases.provider
-        self.cargo_path = f"{folder(token, lease.sandbox_id)}/cargo"
-        self.stored: dict[tuple[str, int], int] = {}  # the checksum of each chunk there, by its file and offset
+        self.folder = folder(token, lease.sandbox_id)
+        self.store_path = f"{folder(leases.token, lease.sandbox_id)}/store"
         self.answered = 0  # calls
         self._failures = 0
-        self._last_seconds = 0.0  # of a call, without any wait for a rate limit or a question
 
     def afford(self, calls: int, purpose: str, turn: Turn, ask: bool = True, sends_data: bool = False) -> None:
         """Set aside the price of `calls` more, and of the one that stops the cell."""
@@ -70,65 +77,47 @@ class Relay:
 
     def execute(
         self, program: str, text: str, seconds: float, turn: Turn, reserved: bool = False, collects: bool = False
-    ) -> tuple[Completed, int]:
-        """What a command printed, and how many times it was sent."""
+    ) -> Answer:
         call = replace(self.provider.execute(self.lease.sandbox_id, program, text, seconds), collects=collects)
         for attempt in range(1, _TRIES + 1):
             response = self.leases.call(self.lease, call, turn, reserved)
             self.answered += 1
-            self._last_seconds = response.seconds
             (done,) = self.provider.read(response, [])
             if not self.provider.was_late(done):
-                return done, attempt
+                return Answer(done, attempt, response.seconds)
             if reserved:
                 break
             if attempt < _TRIES:
                 self.afford(1, "Waiting for the sandbox to start", turn)
         raise UnknownOutcomeError(f"The sandbox did not answer in the time that {self.provider.name} gives a call.")
 
-    # Sending
+    def store(self, delivery: Delivery, start: int, end: int, turn: Turn) -> None:
+        answer = self._carry(delivery, start, end, "", 15, turn)
+        self.leases.pace.note(answer.seconds)
 
-    def _last_chunk(self, cargo: bytes) -> int:
-        """The offset of the one that rides with the question."""
-        return max(0, len(cargo) - 1) // self.provider.limits.chunk_bytes * self.provider.limits.chunk_bytes
-
-    def _missing(self, path: str, data: bytes) -> list[int]:
-        step = self.provider.limits.chunk_bytes
-        return [
-            at for at in range(0, len(data), step) if self.stored.get((path, at)) != zlib.crc32(data[at : at + step])
-        ]
-
-    def chunks_for(self, cargo: Cargo) -> int:
-        return len(self._missing(self.cargo_path, cargo.data[: self._last_chunk(cargo.data)]))
-
-    def send_ahead(self, cargo: Cargo, turn: Turn) -> None:
-        self._upload(self.cargo_path, cargo.data[: self._last_chunk(cargo.data)], turn)
-
-    def store(self, parcel: Parcel, turn: Turn) -> None:
-        if parcel.name not in self.lease.parcels:
-            self._upload(parcel_path(self.leases.token, parcel), parcel.data, turn)
-            self.lease.parcels.add(parcel.name)
-
-    def _upload(self, path: str, data: bytes, turn: Turn) -> None:
-        offsets = self._missing(path, data)
-        pace = self.leases.pace
-        price = dollars(len(offsets) * self.leases.call_price(turn))
-        for done, offset in enumerate(offsets):
-            needed = (len(offsets) - done) * pace.seconds + LEAST_SECONDS + closing_seconds(self.lease.lifetime)
-            if done >= 3 and self.lease.left < needed:
-                raise TooSlow
-            turn.activity = f"{self.provider.name} · sending {size(len(data))} for {price} · {bar(done, len(offsets))}"
-            turn.tick()
-            chunk = data[offset : offset + self.provider.limits.chunk_bytes]
-            self.stored.pop((path, offset), None)
-            program = envelope.relay_program(path, offset)
-            stored, _ = self.execute(program, base64.b85encode(chunk).decode(), 15, turn)
-            if stored.error:
-                raise self.provider.unexpected(stored.error.value, stored.stderr[-300:])
-            self.stored[path, offset] = zlib.crc32(chunk)
-            pace.note(self._last_seconds)
-
-    # Asking
+    def _carry(self, delivery: Delivery, start: int, end: int, asking: str, seconds: float, turn: Turn) -> Answer:
+        chunks, chunk = self.leases.chunks, delivery.data[start:end]
+        alphabet = chunks.alphabet(len(chunk))
+        program = envelope.storing_program(self.store_path, delivery.offset + start, chunk, alphabet) + asking
+        answered = self.answered
+        try:
+            answer = self.execute(program, alphabet.encode(chunk), seconds, turn)
+            if answer.done.stdout.strip() == envelope.GARBLED:
+                raise Garbled(self.provider.name)
+            if answer.done.error and not asking:
+                if alphabet is DENSE and not chunks.is_dense_proven:
+                    raise Garbled(self.provider.name)
+                raise self.provider.unexpected(answer.done.error.value, answer.done.stderr[-300:])
+        except ProviderError as error:
+            notice = "" if isinstance(error, SandboxGone) else chunks.learn(error, len(chunk))
+            turn.notice(notice)
+            was_sent_before = self.answered > answered + isinstance(error, Garbled)
+            if notice and not (asking and (was_sent_before or isinstance(error, UnknownOutcomeError))):
+                raise Resized(notice) from error
+            raise
+        chunks.is_dense_proven |= alphabet is DENSE
+        self.lease.store.note_written(delivery, start, end)
+        return answer
 
     def ask(
         self,
@@ -137,18 +126,13 @@ class Relay:
         wait: float,
         first_event: int,
         turn: Turn,
-        cargo: bytes = b"",
-        start: bool = False,
+        start: Start | None = None,
         reserved: bool = False,
     ) -> Report:
         """The answer is held for up to `wait` s while the run goes on."""
         marker = secrets.token_hex(6)
 
-        def put(verb: Verb, position: int, cargo: bytes = b"") -> tuple[Completed, int]:
-            offset = self._last_chunk(cargo)
-            if cargo:
-                self.stored.pop((self.cargo_path, offset), None)
-            text = base64.b85encode(cargo[offset:]).decode()
+        def put(verb: Verb, position: int, start: Start | None = None) -> Answer:
             while True:
                 held = 0 if verb == "more" else min(wait, self.provider.limits.window - _OVERHEAD_SECONDS)
                 usable = max(1, self.lease.left - closing_seconds(self.lease.lifetime))
@@ -156,36 +140,38 @@ class Relay:
                     "verb": verb,
                     "sequence": sequence,
                     "marker": marker,
-                    "wait": held,
+                    "wait": round(held, 1),
                     "usable": round(usable, 1),
                     "first_event": first_event,
-                    "cargo_bytes": len(cargo),
-                    "cargo_crc": zlib.crc32(cargo),
+                    "cargo": start.delivery.listing if start else (0, 0),
+                    "cargo_crc": start.crc if start else 0,
                     "position": position,
                     "length": self._part_bytes,
                 }
-                program = envelope.relay_program(self.cargo_path, offset, question, start and verb == "run")
+                program = envelope.asking_program(self.folder, question, bool(start and start.boots))
+                seconds = held + _OVERHEAD_SECONDS
                 try:
-                    return self.execute(program, text, held + _OVERHEAD_SECONDS, turn, reserved, verb != "run")
+                    if start:
+                        return self._carry(start.delivery, start.position, len(start.delivery), program, seconds, turn)
+                    return self.execute(program, "", seconds, turn, reserved, collects=True)
                 except ShortWindowError as error:
                     if error.seconds < _OVERHEAD_SECONDS + 1:
                         raise
                     self.provider.limits.window = error.seconds
 
         try:
-            done, attempts = put(verb, 0, cargo)
-            took = self._last_seconds
+            answer = put(verb, 0, start)
             reserved = False
-            if done.stdout.strip() == envelope.RESIDENT_ABSENT:
-                return frames.refusal("no supervisor" if attempts == 1 else "forgotten run")
-            body = self._gather(done, marker, lambda position: put("more", position)[0], turn)
+            if answer.done.stdout.strip() == envelope.RESIDENT_ABSENT:
+                return frames.refusal("no supervisor" if answer.attempts == 1 else "forgotten run")
+            body = self._gather(answer.done, marker, lambda position: put("more", position).done, turn)
         except ProviderError as error:
             if error.status >= 500 and self.lease.standing is Standing.READY:
                 self._failures += 1
             raise
         reply = report.parse(body, self.provider)
-        if verb == "run" and not start and not reply["running"]:
-            self.leases.pace.note(took - sum(end["seconds"] for end in report.ends(reply["events"])))
+        if start and not start.boots and not reply["running"]:
+            self.leases.pace.note(answer.seconds - sum(end["seconds"] for end in report.ends(reply["events"])))
         return reply
 
     @property

@@ -17,7 +17,7 @@ from ...model.units import counted
 from ...outputs.translate import error_output
 from ...payment.signer import accounts
 from ...providers import registry
-from ...session.files import run_cell
+from ...session.offers import run_cell
 from ...session.session import Session
 from ...state import variables
 from ...system import waiting
@@ -183,7 +183,8 @@ def _run_cells(
             if script and (language != "python" or "%sandbox" not in text):
                 inputs = variables.encode({"__file__": script} if language == "python" and "__file__" in text else {})
                 turn = notebook.session.begin(console, notebook.cancellation)
-                run_cell(notebook.session, notebook.folder, Cell(text, Options(lang=language), number, *inputs), turn)
+                cell = Cell(text, Options(lang=language), number, *inputs)
+                run_cell(notebook.session, notebook.folder, cell, turn).raise_for_error()
             else:
                 notebook.execute(text, number, console, lambda number=number: numbered[number:])  # type: ignore[misc]
         except (SandboxError, KeyboardInterrupt) as error:

@@ -7,6 +7,7 @@ from ...model.events import Answer
 from ...model.units import parse_seconds
 from ...session import files
 from ...session.folder import Folder
+from ...session.secret import give_secret
 from ...session.session import Session
 from . import reports
 from .directives import HELP
@@ -29,9 +30,11 @@ def run_command(given: Namespace, session: Session, folder: Folder, turn: Turn) 
             answer = Answer(files.upload(session, folder, given.paths, turn))
         case "download":
             answer = Answer(files.download(session, folder, given.paths, turn, given.force))
+        case "secret":
+            answer = Answer(give_secret(session, " ".join(given.name), turn))
         case "reset":
             session.reset(turn)
-            answer = Answer("All variables and files in the sandbox are forgotten.")
+            answer = Answer("All variables, files and secrets in the sandbox are forgotten.")
         case _:
             answer = Answer(HELP, f"<pre>{HELP}</pre>")
     turn.console.show(answer)

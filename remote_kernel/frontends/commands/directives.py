@@ -50,11 +50,12 @@ LINE_HELP = """Control the sandbox session.
 %sandbox use PROVIDER [--gpu G] [--lifetime 20m]  change provider, taking the variables along
 %sandbox providers                                prices, limits and languages
 %sandbox status                                   variables, files, and what was lost
-%sandbox upload PATH...                           send files, folders or globs
+%sandbox upload PATH...                           let in files, folders or globs; changes follow
 %sandbox download PATH... [--force]               save files beside the notebook
+%sandbox secret NAME                              put a token in os.environ, and keep it out of outputs
 %sandbox spend [--json | --csv]                   what was paid, checked against the chain
 %sandbox wallet                                   address, balance, and a code for funding it
-%sandbox reset                                    forget all variables and files
+%sandbox reset                                    forget all variables, files and secrets
 
 With --practice, a command is about the cells that ran with `%%sandbox --practice`.
 """
@@ -149,7 +150,7 @@ def parse_header(line: str) -> Header:
     return Header(options, _names(given.i), mapped, given.practice)
 
 
-COMMANDS = ("use", "providers", "status", "spend", "wallet", "upload", "download", "reset", "help")
+COMMANDS = ("use", "providers", "status", "spend", "wallet", "upload", "download", "secret", "reset", "help")
 
 
 @cache
@@ -162,6 +163,7 @@ def line_parser() -> argparse.ArgumentParser:
     each["use"].add_argument("--lifetime")
     for name in ("upload", "download"):
         each[name].add_argument("paths", nargs="+", metavar="PATH")
+    each["secret"].add_argument("name", nargs="+", metavar="NAME")  # so that no error repeats a value typed after it
     each["download"].add_argument("--force", action="store_true")
     for flag in ("--json", "--csv"):
         each["spend"].add_argument(flag, action="store_const", const=flag[2:], dest="export")

@@ -14,8 +14,8 @@ from ...executors.base import MAX_SHARED_CELLS
 from ...executors.turn import Turn
 from ...model.cells import Cell, Options, as_typed
 from ...model.console import Console
-from ...session.files import run_cell
 from ...session.folder import Folder
+from ...session.offers import run_cell, would_offer
 from ...session.session import Session
 from ...system.waiting import Cancellation
 from .commands import run_command
@@ -88,7 +88,8 @@ class Notebook:
         if not parts.cell.is_free:
             self._last_sent = text
             may_share = not parts.after and not session.has_result(parts.cell)
-            run_cell(session, self.folder, parts.cell, turn, self._plain_cells(queued(), console) if may_share else [])
+            ahead = self._plain_cells(queued(), console) if may_share else []
+            run_cell(session, self.folder, parts.cell, turn, ahead).raise_for_error()
         self._run_commands(parts.after, turn)
 
     def _run_commands(self, lines: list[str], turn: Turn) -> None:
@@ -120,8 +121,11 @@ class Notebook:
         for text, number in queued[:MAX_SHARED_CELLS]:
             try:
                 parts = self._split(text, number)
-                snapshot = self.session.executor(parts.cell.options.provider).snapshot
-                if parts.before or parts.after or self.folder.would_offer(parts.cell, snapshot, console.can_ask):
+                if (
+                    parts.before
+                    or parts.after
+                    or any(would_offer(self.session, self.folder, parts.cell, console.can_ask))
+                ):
                     break
             except SandboxError:  # it is reported when its turn comes
                 break

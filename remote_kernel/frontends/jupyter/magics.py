@@ -86,7 +86,7 @@ class SandboxMagics:
         run_command(command, *self._begin(console, command.practice))
 
     def _run_cell(self, line: str, body: str, console: "Console") -> None:
-        from ...session import files
+        from ...session import offers
         from ...session.fanout import FanOut
         from ...state import variables
 
@@ -99,13 +99,15 @@ class SandboxMagics:
         cell = Cell(body, header.options, self.shell.displayhook.prompt_count, *inputs)
         session, folder, turn = self._begin(console, header.practice)
         if not header.mapped:
-            names.update(files.run_cell(session, folder, cell, turn).variables)
+            result = offers.run_cell(session, folder, cell, turn)
+            result.raise_for_error()
+            names.update(result.variables)
             return
         lists = {name: names[source] for name, source in header.mapped.items()}
         fan_out = FanOut(session, turn, cell.options.provider, shows_outputs=True)
         is_empty = False
         try:
-            files.offering(session, folder, cell, turn, lambda: fan_out.run_map(cell, lists))
+            offers.run_map(session, folder, cell, turn, lambda: fan_out.run_map(cell, lists))
             is_empty = not fan_out.results
         finally:
             # Keep what was paid for. Where nothing ran, the old values are worth more than a list of None.

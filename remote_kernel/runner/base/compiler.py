@@ -20,7 +20,7 @@ lines: dict[str, list[str]] = {}
 future_flags = 0
 # id(code) -> the code, and what rebuilds it: file, first line, source, flags, key
 origins: dict[int, tuple[CodeType, tuple[Any, ...]]] = {}
-_rebuilt: dict[tuple[Any, ...], CodeType] = {}
+rebuilt: dict[tuple[Any, ...], CodeType] = {}
 guarded_names: set[str] = set()  # names whose value is lost; reading one must raise
 
 
@@ -95,7 +95,7 @@ def compile_statements(
             seen[key] = seen.get(key, 0) + 1
             origin = (filename, first, text, flags, (*key, seen[key]))
             origins[id(code)] = (code, origin)
-            _rebuilt[origin] = code
+            rebuilt[origin] = code
     return compiled
 
 
@@ -104,9 +104,9 @@ def _nested(code: CodeType) -> list[CodeType]:
 
 
 def code_from_source(*origin: Any) -> CodeType:
-    if origin not in _rebuilt:
+    if origin not in rebuilt:
         filename, first, text, flags, _ = origin
         source = "\n" * (first - 1) + text
         remember_lines(filename, text, first)
         compile_statements(parse(source, filename), source, filename, flags)
-    return _rebuilt[origin]
+    return rebuilt[origin]

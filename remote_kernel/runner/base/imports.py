@@ -10,6 +10,7 @@ from . import namespace
 RUNNER = __name__.rpartition(".base.")[0]
 _callbacks: dict[str, list[Callable[[Any], Any]]] = {}
 on_own_module: list[Callable[[Any], Any]] = []
+on_missing: list[Callable[[str], Any]] = []
 
 
 def when_imported(name: str, callback: Callable[[Any], Any]) -> None:
@@ -60,6 +61,8 @@ class _Finder:
                 if callbacks and spec.loader and not target:
                     spec.loader = _Watched(spec.loader, callbacks)  # type: ignore[assignment]
                 return spec
+        for callback in on_missing:
+            callback(name)
         return None
 
 

@@ -8,9 +8,12 @@ from typing import Any, Callable
 
 from .placeholder import present
 
+looked_up: set[str] = set()  # through the module `__main__`, since the last save
+
 
 class Main(type(sys)):  # type: ignore[misc]
     def __getattribute__(self, name: str) -> Any:
+        looked_up.add(name)
         return present(super().__getattribute__(name))
 
 

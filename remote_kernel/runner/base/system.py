@@ -25,11 +25,19 @@ def work_folder(token: str) -> str:
 
 
 def remove_tree(path: str) -> None:
-    try:
-        os.rmdir(path)
-    except FileNotFoundError:
-        pass
-    except OSError:
-        import shutil
-
-        shutil.rmtree(path, ignore_errors=True)
+    """As far as it can be. Importing `shutil` would take longer than most cells."""
+    folders = [] if os.path.islink(path) else [path]
+    for folder in folders:
+        try:
+            for entry in list(os.scandir(folder)):
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                else:
+                    os.remove(entry.path)
+        except OSError:
+            pass
+    for folder in reversed(folders):
+        try:
+            os.rmdir(folder)
+        except OSError:
+            pass

@@ -89,6 +89,8 @@ class DisplayObject:
             data, url = None, data
         elif isinstance(data, (str, os.PathLike)) and "\0" not in str(data) and os.path.isfile(data):
             filename = data
+        elif isinstance(self, Image) and isinstance(data, (str, os.PathLike)) and "." in str(data):
+            filename = data  # base64 has no dot
         if filename:
             with open(filename, "rb") as file:
                 data = file.read()

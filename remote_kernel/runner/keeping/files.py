@@ -9,137 +9,193 @@ import os
 import stat
 import sys
 import time
-import zlib
 from _blake2 import blake2b
 from typing import Any
 
-from ...wire.frames import compress
-from ...wire.messages import SavedGroup
-from ...wire.names import FOLDER, LINK, bare, file_name
-from ..base import namespace
+from ...wire.messages import SavedGroup, State
+from ...wire.names import FOLDER, HELD, LINK, aside, bare, file_name
+from ..base import blobs, namespace
 from ..base.channel import channel
-from ..base.placeholder import LOST, Missing
+from ..base.placeholder import LOST
 
-MAX_ENTRIES = 5000
+MAX_ENTRIES = 25_000
+MAX_READ_BYTES = 500_000_000  # no larger file is in a snapshot
+MANY_LINKS = 200  # more are made only once a cell turns to the working directory
 _NOWHERE = "/sandbox-absent/"
-
-
-class LostFileError(Missing):
-    """Not an OSError, which code takes to mean that the file never existed."""
+_lstat = os.lstat  # before `lookups` takes its place
+_TICK_NS = 50_000_000  # the clock that stamps files is coarse: a write in the same tick would go unnoticed
 
 
 class Folder:
     def __init__(self) -> None:
+        self.places: dict[str, tuple[str, Any]] = {}  # as the client knows them
         self.seen: dict[str, tuple[Any, tuple[str, Any]]] = {}
-        self.absent: list[tuple[str, tuple[str, Any]]] = []
+        self.lost: dict[str, tuple[str, Any]] = {}
+        self.unlinked: set[str] = set()  # held back, and with no link yet
+        self.has_absent = False
+        self.is_busy = False  # with our own work, which is not the cell's use of files
 
-    def restore(self, name: str, place: tuple[str, Any], blob: bytes | None) -> None:
-        path = f"{namespace.folder}/{bare(name)}"
-        (group, detail) = place
+    def receive(self, state: State, places: dict[str, tuple[str, Any]], contents: dict[str, bytes]) -> None:
+        self.is_busy = True
+        for name, digest in state["outdated"].items():
+            self._attempt(name, self._remove, digest)
+        for name, place in places.items():
+            self._attempt(name, self._restore, place, contents.get(place[0]))
+        self.unlinked = (self.unlinked - places.keys() - state["outdated"].keys()) | set(state["held"])
+        self.has_absent |= bool(self.unlinked)
+        if len(self.unlinked) <= MANY_LINKS:
+            self.link_held()
+        self.is_busy = False
+        finders = vars(sys)["path_importer_cache"]
+        for path in list(finders) if places else ():
+            if not path.startswith("/") or path.startswith(namespace.folder):
+                del finders[path]
+
+    def link_held(self) -> None:
+        names, self.unlinked = self.unlinked, set()
+        was_busy, self.is_busy = self.is_busy, True
+        for name in names:
+            self._attempt(name, self._restore, (HELD, name), None)
+        self.is_busy = was_busy
+
+    def _attempt(self, name: str, action: Any, *arguments: Any) -> None:
+        try:
+            action(name, f"{namespace.folder}/{bare(name)}", *arguments)
+        except OSError as error:
+            channel.notice(f"`{bare(name)}` could not be put in place: {error.strerror}.")
+
+    def _remove(self, name: str, path: str, digest: str) -> None:
+        """Content that the client has not seen is set aside."""
+        self.places.pop(name, None)
+        if os.path.islink(path) or (os.path.isfile(path) and self._digest(name, path) == digest):
+            os.remove(path)
+        elif os.path.isfile(path):
+            kept = aside(path, os.path.lexists)
+            os.rename(path, kept)
+            channel.notice(f"Its own version of `{bare(name)}` is kept as `{kept[len(namespace.folder) + 1 :]}`.")
+        folder, file = os.path.split(path)
+        if file.endswith(".py") and os.path.isdir(f"{folder}/__pycache__"):  # which go by whole seconds
+            for compiled in os.listdir(f"{folder}/__pycache__"):
+                os.remove(f"{folder}/__pycache__/{compiled}")
+            os.rmdir(f"{folder}/__pycache__")
+        folder = path if os.path.isdir(path) else folder
+        while folder not in (namespace.folder, os.getcwd()) and os.path.isdir(folder) and not os.listdir(folder):
+            os.rmdir(folder)
+            folder = os.path.dirname(folder)
+
+    def _digest(self, name: str, path: str) -> str:
+        before = self.seen.get(name)
+        if before and before[0] == _signature(os.lstat(path)):
+            return before[1][0]
+        digest = blake2b(digest_size=12)
+        with open(path, "rb") as file:
+            for block in iter(lambda: file.read(1 << 20), b""):
+                digest.update(block)
+        return digest.hexdigest()
+
+    def _restore(self, name: str, path: str, place: tuple[str, Any], blob: bytes | None) -> None:
+        group, detail = place
         has_content = blob is not None or group in (FOLDER, LINK)
-        if os.path.islink(path) and os.readlink(path).startswith(_NOWHERE):  # perhaps an earlier worker's
+        if self.absent(path):  # perhaps an earlier worker's
             os.remove(path)
         if os.path.lexists(path) and (not has_content or os.path.isdir(path)):
+            self.places[name] = place
             return
         os.makedirs(path if group == FOLDER else os.path.dirname(path), exist_ok=True)
-        if group == FOLDER:
-            return
-        if os.path.lexists(path):
+        if group != FOLDER and os.path.lexists(path):
             os.remove(path)
         if group == LINK:
             os.symlink(detail, path)
-        elif blob is None:
-            if not self.absent:
-                self._watch_for_use()
-            os.symlink(f"{_NOWHERE}{len(self.absent)}", path)
-            self.absent.append((name, place))
-        else:
-            mode, modified = map(int, detail.split())
-            with open(path, "wb") as file:
-                file.write(zlib.decompress(blob))
-            os.chmod(path, mode)
-            os.utime(path, ns=(modified, modified))
-            if time.time_ns() - modified > 50_000_000:
-                self.seen[name] = _signature(os.lstat(path)), place
-        vars(sys)["path_importer_cache"].pop(os.path.dirname(path), None)
+        elif blob is not None:
+            place = self._write(name, path, place, blob)
+        elif group != FOLDER:
+            place = self._stand_in(name, path, place)
+        self.places[name] = place
 
-    def _absent(self, path: Any) -> tuple[str, tuple[str, Any]] | None:
+    def _stand_in(self, name: str, path: str, place: tuple[str, Any]) -> tuple[str, Any]:
+        os.symlink(_NOWHERE + name, path)
+        self.has_absent = True
+        self.lost.pop(name, None)
+        if place[0] == LOST:
+            self.lost[name] = place
+        return self.lost.get(name, (HELD, name))
+
+    def _write(self, name: str, path: str, place: tuple[str, Any], blob: bytes) -> tuple[str, Any]:
+        mode, modified = map(int, place[1].split())
+        try:
+            with open(path, "wb") as file:
+                file.writelines(blobs.expand(blob))
+        except (OSError, ValueError, ImportError) as error:  # a part of it must not pass for the file
+            os.remove(path)
+            problem = f"The file `{bare(name)}` cannot be had in this sandbox: {error}."
+            return self._stand_in(name, path, (LOST, ("earlier", problem)))
+        os.chmod(path, mode)
+        if abs(time.time_ns() - modified) < _TICK_NS:
+            modified -= 2 * _TICK_NS
+        os.utime(path, ns=(modified, modified))
+        self.seen[name] = _signature(os.lstat(path)), place
+        return place
+
+    def absent(self, path: Any) -> tuple[str, Any] | None:
+        """The place of the file that this link stands in for."""
         try:
             target = os.fsdecode(os.readlink(path))
         except (OSError, TypeError, ValueError):
             return None
-        index = target[len(_NOWHERE) :] if target.startswith(_NOWHERE) else ""
-        return self.absent[int(index)] if index.isdecimal() and int(index) < len(self.absent) else None
+        name = target[len(_NOWHERE) :]
+        return self.lost.get(name, (HELD, name)) if target.startswith(_NOWHERE) else None
 
-    def _watch_for_use(self) -> None:
-        def refuse(name: str, place: tuple[str, Any]) -> None:
-            if place[0] == LOST:
-                raise LostFileError(place[1][1])
-            channel.send({"kind": "wanted", "name": name})
-            raise LostFileError(f"`{bare(name)}` was held back, as the cell does not name it. Run the cell again.")
-
-        def audit(event: str, arguments: Any) -> None:
-            absent = self._absent(arguments[0]) if event == "open" else None
-            if absent and arguments[2] & os.O_TRUNC:
-                os.remove(arguments[0])
-            elif absent:
-                refuse(*absent)
-
-        def checked_stat(path: Any, real_stat: Any = os.stat, **options: Any) -> Any:
-            absent = self._absent(path)
-            if absent and absent[1][0] != LOST and options.get("follow_symlinks", True):
-                refuse(*absent)
-            return real_stat(path, **options)
-
-        sys.addaudithook(audit)
-        os.stat = checked_stat
-
-    def scan(self, carried: set[str], groups: dict[str, SavedGroup], limit: int) -> dict[str, tuple[str, Any]]:
-        """The place of every entry of the working directory. Content that is not `carried` is added to `groups`."""
+    def scan(self, groups: dict[str, SavedGroup], limit: int) -> dict[str, tuple[str, Any] | None]:
+        """The places that have changed. Content that the client lacks is added to `groups`."""
+        self.is_busy = True
         os.makedirs(namespace.folder, exist_ok=True)
-        seen = self.seen
-        self.seen = {}
+        entries: list[Any] = []
         places: dict[str, tuple[str, Any]] = {}
-        room = MAX_ENTRIES
-        for top in sorted(os.scandir(namespace.folder), key=lambda entry: entry.is_dir(follow_symlinks=False)):
-            paths = _walk(top.path, room)
-            if len(paths) > room:
+        for top in sorted(_entries(namespace.folder), key=lambda entry: entry.is_dir(follow_symlinks=False)):
+            found = _walk(top, MAX_ENTRIES - len(entries))
+            if len(entries) + len(found) > MAX_ENTRIES:
                 places[file_name(top.name)] = (LOST, ("crowded", f"{MAX_ENTRIES:,}"))
-                continue
-            room -= len(paths)
-            for path in paths:
-                name = file_name(path[len(namespace.folder) + 1 :])
-                try:
-                    places[name] = self._place(name, path, seen.get(name), carried, groups, limit)
-                except OSError as error:
-                    places[name] = (LOST, ("unreadable", str(error.strerror)))
-        return places
+            else:
+                entries += found
+        start = len(namespace.folder) + 1
+        before, seen = self.places, self.seen
+        carried = {place[0] for place in before.values()}
+        for entry in entries:
+            name = file_name(entry.path[start:])
+            try:
+                status = _lstat(entry.path)
+                known = seen.get(name)
+                if known and known[0] == _signature(status):
+                    places[name] = known[1]
+                else:
+                    places[name] = self._place(name, entry.path, status, carried, groups, limit)
+            except OSError as error:
+                places[name] = (LOST, ("unreadable", str(error.strerror)))
+        self.places, self.is_busy = places, False
+        if places == before:
+            return {}
+        self.unlinked -= places.keys()
+        self.seen = {name: known for name, known in seen.items() if name in places}
+        changed = {name: place for name, place in places.items() if place != before.get(name)}
+        return {**dict.fromkeys(before.keys() - places.keys()), **changed}
 
-    def _place(self, name: str, path: str, before: Any, carried: set[str], groups: Any, limit: int) -> Any:
-        status = os.lstat(path)
+    def _place(self, name: str, path: str, status: Any, carried: set[str], groups: Any, limit: int) -> Any:
         if stat.S_ISLNK(status.st_mode):
-            absent = self._absent(path)
-            return absent[1] if absent else (LINK, os.readlink(path))
+            return self.absent(path) or (LINK, os.readlink(path))
         if not stat.S_ISREG(status.st_mode):
             return (FOLDER, "") if stat.S_ISDIR(status.st_mode) else (LOST, ("special", ""))
-        too_large = (LOST, ("too large", f"{limit:,}"))
-        if before and before[0] == _signature(status):
-            place = before[1]
-        elif status.st_size > limit * 32:
-            place = too_large
-        else:
+        place: tuple[str, Any] = (LOST, ("too large", f"{limit:,}"))
+        group = self._digest(name, path) if status.st_size <= MAX_READ_BYTES else ""
+        if group not in carried and group not in groups and status.st_size <= limit * 32:
             with open(path, "rb") as file:
                 content = file.read()
-            group = blake2b(content, digest_size=12).hexdigest()
+            group = blake2b(content, digest_size=12).hexdigest()  # it may be being written
+            blob = blobs.compress([content], limit)
+            if len(blob) <= limit:
+                groups[group] = {"blob": blob, "size": len(content), "reads": "", "modules": ""}
+        if group in carried or group in groups:
             place = (group, f"{stat.S_IMODE(status.st_mode)} {status.st_mtime_ns}")
-            if group not in carried:
-                blob = compress([content], limit)
-                if len(blob) > limit:
-                    place = too_large
-                else:
-                    groups[group] = {"blob": blob, "size": len(content)}
-        # The clock that stamps files is coarse: a write in the same tick would go unnoticed.
-        if time.time_ns() - status.st_mtime_ns > 50_000_000:
+        if abs(time.time_ns() - status.st_mtime_ns) > _TICK_NS:
             self.seen[name] = _signature(status), place
         return place
 
@@ -148,16 +204,17 @@ def _signature(status: os.stat_result) -> tuple[int, ...]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
-def _walk(top: str, limit: int) -> list[str]:
+def _entries(folder: str) -> list[Any]:
+    return [entry for entry in os.scandir(folder) if entry.name != "__pycache__"]
+
+
+def _walk(top: Any, limit: int) -> list[Any]:
     """Files, links and empty folders, stopping soon after `limit`."""
-    found: list[str] = []
-    todo = [top]
-    while todo and len(found) <= limit:
-        path = todo.pop()
-        if not path.endswith("/__pycache__"):
-            inside = os.listdir(path) if stat.S_ISDIR(os.lstat(path).st_mode) else []
-            inside = [f"{path}/{name}" for name in inside if name != "__pycache__"]
-            todo += inside
-            if not inside:
-                found.append(path)
+    found: list[Any] = []
+    folders = [top]
+    while folders and len(found) <= limit:
+        folder = folders.pop()
+        inside = _entries(folder.path) if folder.is_dir(follow_symlinks=False) else []
+        folders += [entry for entry in inside if entry.is_dir(follow_symlinks=False)]
+        found += [entry for entry in inside if not entry.is_dir(follow_symlinks=False)] if inside else [folder]
     return found

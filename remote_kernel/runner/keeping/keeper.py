@@ -5,6 +5,7 @@ Values that share a mutable object are in one group, so groups load and change i
 
 from __future__ import annotations
 
+import gc
 from typing import Any
 
 from ...wire.messages import Changes, Order, State
@@ -19,8 +20,9 @@ from .save import Record, Save
 
 
 class Keeper:
-    def __init__(self) -> None:
-        self.record = Record()
+    def __init__(self, is_resident: bool) -> None:
+        self.record = Record(is_resident)
+        self.lookups: Any = None
         self.library_places: dict[str, tuple[str, Any]] = {}  # as they arrived
         self.blobs: dict[str, bytes] = {}  # arrived, not yet loaded
         self.waiting: dict[str, list[placeholder.State]] = {}  # the placeholders of each unloaded group
@@ -36,12 +38,11 @@ class Keeper:
         self.blobs.update(blobs)
         places: dict[str, tuple[str, Any]] = dict(state["names"])
         places.update({name: (LOST, ("earlier", message)) for name, message in state["lost"].items()})
+        self._receive_files(state, {name: places.pop(name) for name in list(filter(is_file, places))})
         for name, place in places.items():
-            if is_file(name):
-                record.folder().restore(name, place, self.blobs.get(place[0]))
-            elif name in record.places:
+            if name in record.places:
                 continue
-            elif is_library(name):
+            if is_library(name):
                 self.library_places[name] = place
             else:
                 user_ns[name] = Placeholder(placeholder.State(self, name, place))
@@ -49,8 +50,18 @@ class Keeper:
             record.places[name] = place
             if place[0] == LOST:
                 compiler.guarded_names.add(name)
-        for name in filter(is_file, places):
-            self.blobs.pop(places[name][0], None)
+
+    def _receive_files(self, state: State, places: dict[str, tuple[str, Any]]) -> None:
+        if not (places or state["held"] or state["outdated"] or state["watch"]):
+            return
+        folder = self.record.folder()
+        folder.receive(state, places, self.blobs)
+        for group, _ in places.values():
+            self.blobs.pop(group, None)
+        if not self.lookups and (state["watch"] or folder.has_absent):
+            from .lookups import Lookups
+
+            self.lookups = Lookups(folder)
 
     def restore(self, names: list[str] | None) -> None:
         """Load the values of `names`, or all that have arrived."""
@@ -128,7 +139,18 @@ class Keeper:
             for message in self.touched:  # the cell swallowed the error; it must not pass in silence
                 channel.notice(message)
         self.touched = set()
-        if not self.saves:
-            return {}
-        with channel:
-            return Save(self.record, cell["source"]).changes(cell["number"])
+        use: Any = self.lookups.take() if self.lookups else {"missed": [], "patterns": [], "modules": []}
+        changes: Changes = {}
+        use["written"] = []
+        if self.saves:
+            was_collecting = gc.isenabled()
+            gc.disable()  # pickling makes much garbage, and none of it in cycles
+            with channel:
+                save = Save(self.record, cell)
+                changes = save.changes()
+            if was_collecting:
+                gc.enable()
+            use["written"] = save.written
+        if any(use.values()):
+            channel.send({"kind": "files", **use})  # type: ignore[arg-type]
+        return changes

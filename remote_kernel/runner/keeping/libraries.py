@@ -10,7 +10,7 @@ import sys
 from typing import Any, Callable, Iterable
 
 from ...wire.names import bare, library_name
-from ..base import compiler, imports, namespace, registry
+from ..base import blobs, compiler, imports, namespace, registry
 from ..pickling.reducing import ATOMS
 
 # Packages that change a library merely by being imported.
@@ -23,10 +23,12 @@ _load: Callable[[str], None]
 
 
 def _read_os(module: Any) -> dict[Any, Any]:
+    secrets = blobs.environment()
+    settings: dict[Any, Any] = {key: value for key, value in os.environ.items() if value != secrets.get(key)}
     try:
-        return {**os.environ, 0: os.getcwd().replace(namespace.folder, ".", 1)}
+        return {**settings, 0: os.getcwd().replace(namespace.folder, ".", 1)}
     except OSError:  # the working directory was removed
-        return {**os.environ, 0: "."}
+        return {**settings, 0: "."}
 
 
 def _apply_os(module: Any, settings: dict[Any, Any]) -> None:
@@ -151,7 +153,7 @@ def collect() -> dict[str, Any]:
             continue
         changed = {key: settings[key] for key in now if now[key] != defaults.get(key)}
         if module == "os":  # variables that were unset
-            changed.update(dict.fromkeys(defaults.keys() - now.keys()))
+            changed.update(dict.fromkeys(defaults.keys() - os.environ.keys() - {0}))
         if changed:
             saved[library_name(module)] = {**changed, "": _own[module].stamp} if module in _own else changed
     return saved

@@ -7,9 +7,9 @@ import os
 import sys
 from typing import Any
 
-from ...wire.messages import About, Changes, SavedGroup
-from ...wire.names import IMPORT, is_library, is_result
-from ..base import compiler, namespace
+from ...wire.messages import About, Changes, Order, SavedGroup
+from ...wire.names import FOLDER, HELD, IMPORT, LINK, bare, is_library, is_result
+from ..base import blobs, compiler, imports, namespace
 from ..base.namespace import user_ns
 from ..base.placeholder import LOST, Placeholder
 from ..pickling.dump import Dump, dump
@@ -24,7 +24,7 @@ _NOT_SAVED = {*vars(Module("")), "__builtins__", "__builtin__", "__warningregist
 class Record:
     """What is remembered from one save to the next."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_resident: bool) -> None:
         self.limit = 0  # on one group
         self.places: dict[str, tuple[str, Any]] = {}  # as the client knows them
         self.described: set[str] = set()  # types whose attributes the client knows
@@ -34,6 +34,7 @@ class Record:
         self.lost_ids: dict[str, int] = {}  # of values that could not be saved, by name
         self.compressed_sizes: dict[bytes, int] = {}  # of large dumps, by digest
         self.files: Any = None
+        self.resting: Any = imports.load(f"{imports.RUNNER}.keeping.resting").Resting() if is_resident else None
 
     def folder(self) -> Any:
         if not self.files:
@@ -46,8 +47,10 @@ class Record:
 class Save:
     """One pass over the namespace after a cell."""
 
-    def __init__(self, record: Record, source: str) -> None:
-        self.record, self.source = record, source
+    def __init__(self, record: Record, cell: Order) -> None:
+        self.record, self.cell = record, cell
+        self.written: list[str] = []  # files
+        self.dumped: list[tuple[Any, ...]] = []  # each group as `Resting.settle` takes it
         self.places: dict[str, tuple[str, Any]] = {}
         self.groups: dict[str, SavedGroup] = {}
         self.known: dict[Any, str] = {}
@@ -55,32 +58,63 @@ class Save:
         self.names: dict[int, list[str]] = {}  # this and the next are by the value's id
         self.values: dict[int, Any] = {}
 
-    def changes(self, number: int) -> Changes:
+    def changes(self) -> Changes:
         record, before = self.record, self.record.places
         self._note_imports()
-        for name, value in (*list(user_ns.items()), *libraries.collect().items()):
-            if type(name) is str and name not in _NOT_SAVED:
-                self._sort(name, value)
+        self._sort_all()
         for name, place in before.items():  # settings of libraries that this call never imported
             if is_library(name) and name not in self.places and not libraries.is_live(name):
                 self.places[name] = place
-        for members in self._connect(self._dump_each()):
-            self._save_group(members)
-        if record.files or (os.path.isdir(namespace.folder) and os.listdir(namespace.folder)):
-            carried = {place[0] for place in before.values()}
-            self.places.update(record.folder().scan(carried, self.groups, record.limit))
+        if record.resting:
+            self._keep_resting()
+        self._save_groups()
+        if record.resting:
+            record.resting.settle(self.dumped, self.values, self.names)
         record.places, record.known, record.settled = self.places, self.known, self.settled
-        deleted = dict.fromkeys(before.keys() - self.places.keys())
-        changes: Changes = {"names": deleted, "lost": {}, "groups": self.groups, "about": {}, "members": {}}
-        for name, place in self.places.items():
-            if place == before.get(name):
-                continue
-            changes["names"][name] = None if place[0] == LOST else place
-            if place[0] == LOST:
-                changes["lost"][name] = {"reason": place[1][0], "detail": place[1][1][:280], "cell": number}
+        changed: dict[str, Any] = dict.fromkeys(before.keys() - self.places.keys())
+        changed.update((name, place) for name, place in self.places.items() if place != before.get(name))
+        changed.update(self._changed_files())
+        changes: Changes = {"names": changed, "lost": {}, "groups": self.groups, "about": {}, "members": {}}
+        for name, place in changed.items():
+            if place and place[0] == LOST:
+                changed[name] = None
+                reason, detail = place[1]
+                changes["lost"][name] = {
+                    "reason": reason,
+                    "detail": blobs.hide(detail)[:280],
+                    "cell": self.cell["number"],
+                }
             if name in user_ns:
                 _describe(name, user_ns[name], changes, record.described)
         return changes
+
+    def _sort_all(self) -> None:
+        for name, value in (*list(user_ns.items()), *libraries.collect().items()):
+            if type(name) is str and name not in _NOT_SAVED:
+                self._sort(name, value)
+
+    def _keep_resting(self) -> None:
+        for group in self.record.resting.untouched(self.cell, self.names):
+            self.known[group.digest, group.keys] = group.identity
+            for index, key in enumerate(group.keys):
+                self.places.update(dict.fromkeys(self.names[key], (group.identity, index)))
+                del self.values[key]
+
+    def _save_groups(self) -> None:
+        for members in self._connect(self._dump_each()):
+            self._save_group(members)
+
+    def _changed_files(self) -> dict[str, Any]:
+        if not self.record.files and not (os.path.isdir(namespace.folder) and os.listdir(namespace.folder)):
+            return {}
+        folder = self.record.folder()
+        before = folder.places
+        changed = folder.scan(self.groups, self.record.limit)
+        for name, place in changed.items():
+            is_content = place and place[0] not in (FOLDER, LINK, HELD) and place[0] != before.get(name, [""])[0]
+            if is_content and (place[0] != LOST or place[1][0] == "too large"):
+                self.written.append(bare(name))
+        return changed
 
     def _note_imports(self) -> None:
         nodes = namespace.statements[:]
@@ -143,12 +177,12 @@ class Save:
         return dumps
 
     def _is_still_lost(self, key: int) -> bool:
-        """A resident need not find out after every cell that a value which the cell left alone is too large."""
+        """A resident need not find out after every cell that a value which the cell left alone cannot be saved."""
         record = self.record
         names = self.names[key]
         for name in names:
-            group, detail = record.places.get(name, ("", ""))
-            if group != LOST or detail[0] != "too large" or record.lost_ids.get(name) != key or name in self.source:
+            is_lost = record.places.get(name, [""])[0] == LOST and record.lost_ids.get(name) == key
+            if not is_lost or not record.resting or record.resting.reaches(name):
                 return False
         self.places.update({name: record.places[name] for name in names})
         return True
@@ -196,6 +230,7 @@ class Save:
             group = os.urandom(6).hex()
             self.groups[group] = dumped.as_group(self.record.limit)
         self.known[dumped.digest, identities] = group
+        self.dumped.append((group, identities, dumped.digest, dumped.reads, dumped.size))
         for index, key in enumerate(keys):
             self.places.update(dict.fromkeys(self.names[key], (group, index)))
         value = self.values[keys[0]]
@@ -215,7 +250,7 @@ def _describe(name: str, value: Any, changes: Changes, described: set[str]) -> N
             code = getattr(getattr(value, "__init__", 0) if isinstance(value, type) else value, "__code__", None)
             lines = compiler.lines.get(code.co_filename, [])[code.co_firstlineno - 1 :][:12] if code else []
             about["source"] = "".join(lines)[:600]
-            about["doc"] = (value.__doc__ or "")[:1000]
+            about["doc"] = blobs.hide(value.__doc__ or "")[:1000]
         if kind is Module or getattr(value, "__module__", None) == "__main__":
             about["members"] = " ".join(n for n in dir(value) if n[0] != "_")[:20_000]
         elif kind.__module__ != "builtins" and about["type"] not in described:

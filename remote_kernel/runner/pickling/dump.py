@@ -8,8 +8,8 @@ import zlib
 from _blake2 import blake2b
 from typing import Any
 
-from ...wire.frames import compress
 from ...wire.messages import SavedGroup
+from ..base import blobs
 from .reducing import Notes, Recipe, TooLarge, attribute, nan, words
 
 # Built-in values that code compares by identity, or changes in place for all to see
@@ -114,14 +114,16 @@ class Dump(Notes):
 
     def compressed(self, limit: int) -> bytes:
         """Gives up as soon as it is longer than `limit`."""
-        self.blob = self.blob or compress(self.chunks, limit)
+        self.blob = self.blob or blobs.compress(self.chunks, limit)
         return self.blob
 
     def as_group(self, limit: int) -> SavedGroup:
+        secret_words = words(" ".join(blobs.secrets.values()))
+        reads = [word for word in self.reads if word not in secret_words and blobs.hide(word) == word]
         return {
             "blob": self.compressed(limit),
             "size": self.size,
-            "reads": " ".join(sorted(self.reads)),
+            "reads": " ".join(sorted(reads)),
             "modules": " ".join(sorted(self.modules)),
         }
 

@@ -24,16 +24,22 @@ def reduce_cell(cell: Any) -> Any:
         return make_cell, ()
 
 
-def reduce_function(function: Any, notes: Notes) -> Any:
+def words_in(outermost: Any, doc: str | None = None) -> set[str]:
+    """All by which that code could reach a variable."""
     names = set()
-    codes = [function.__code__]
+    codes = [outermost]
     for code in codes:
         names.update(code.co_names)
         for constant in code.co_consts:
             if isinstance(constant, types.CodeType):
                 codes.append(constant)
-            elif type(constant) is str and constant is not function.__doc__ and len(constant) < 500:
+            elif type(constant) is str and constant is not doc and len(constant) < 500:
                 names.update(words(constant))
+    return names
+
+
+def reduce_function(function: Any, notes: Notes) -> Any:
+    names = words_in(function.__code__, function.__doc__)
     scope = function.__globals__
     home = sys.modules.get(scope.get("__name__"))
     if home is not None and vars(home) is scope:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import _pickle
 import io
 import sys
-import zlib
 from typing import Any
+
+from ..base import blobs
 
 
 class Failure:
@@ -30,7 +31,10 @@ class Unpickler(Lookups, _pickle.Unpickler):
 
 def loads(blob: bytes) -> list[Any]:
     """The values of a group, with a `Failure` for each that will not load."""
-    data = zlib.decompress(blob)
+    try:
+        data = b"".join(blobs.expand(blob))
+    except ValueError as error:
+        return [Failure(error)]
     source = io.BufferedReader(io.BytesIO(data))
     values = []
     unpickler = Unpickler(source)

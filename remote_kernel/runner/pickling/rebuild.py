@@ -21,7 +21,7 @@ _HOMES = {
     "display.pictures": "print_figure",
     "display.plots": "FigureCanvas FigureManager",
     "display.pretty": "Printer pprint pretty",
-    "keeping.files": "LostFileError",
+    "keeping.lookups": "LostFileError",
     "libraries.numpy": "fill_array make_array make_flat_iterator make_masked_array make_view",
     "libraries.sympy": "make_expression",
     "pickling.classes": "fill_class fill_instance make_class make_enum make_instance make_named_tuple",

@@ -17,11 +17,11 @@ _ORDINARY = (complex, range, slice, bytearray, types.BuiltinFunctionType, object
 _owned: dict[str, tuple[int, dict[int, str]]] = {}
 
 
-def _package(module: str | None) -> str:
+def package_of(module: str | None) -> str:
     return (module or "builtins").partition(".")[0]
 
 
-def _owner(value: Any) -> tuple[str, str] | None:
+def home_of(value: Any) -> tuple[str, str] | None:
     """Where its type's module keeps `value`: `os.environ`, `rcParams`, the generator behind `random`."""
     name = type(value).__module__
     module = sys.modules.get(name)
@@ -35,9 +35,9 @@ def _owner(value: Any) -> tuple[str, str] | None:
 
 
 def _by_name(module: str, name: str, notes: Notes, usual: Any) -> Any:
-    if _package(module) == _package(__name__):
+    if package_of(module) == package_of(__name__):
         return rebuild.reference(module, name)
-    notes.modules.add(_package(module))
+    notes.modules.add(package_of(module))
     return usual
 
 
@@ -64,15 +64,15 @@ def reduce(value: Any, notes: Notes) -> Any:
         return _by_name(value.__name__, "", notes, (attribute, (value.__name__, "")))
     if kind is types.CodeType:
         return functions.reduce_code(value)
-    owner = _owner(value)
+    owner = home_of(value)
     if owner:
         return _by_name(*owner, notes, (attribute, owner))
     if kind not in notes.kinds:
         notes.kinds[kind] = not (is_importable(kind) or is_native(kind))
-        if _package(kind.__module__) not in ("__main__", _package(__name__)):
-            notes.modules.add(_package(kind.__module__))
+        if package_of(kind.__module__) not in ("__main__", package_of(__name__)):
+            notes.modules.add(package_of(kind.__module__))
     if kind is types.BuiltinFunctionType:
-        notes.modules.add(_package(value.__module__))
+        notes.modules.add(package_of(value.__module__))
     is_users = notes.kinds[kind]
     if is_users or kind.__hash__ in (None, object.__hash__):  # what hashes by value does not change
         notes.shared[id(value)] = value
@@ -84,7 +84,7 @@ def _reduce_object(value: Any, kind: Any, notes: Notes, is_users: bool) -> Any:
         return functions.reduce_cell(value)
     if kind is types.MethodType:
         return functions.make_method, (value.__func__, value.__self__)
-    for package in dict.fromkeys(_package(parent.__module__) for parent in kind.__mro__):
+    for package in dict.fromkeys(package_of(parent.__module__) for parent in kind.__mro__):
         reduction = registry.reducers[package](value, notes) if package in registry.reducers else None
         if reduction:
             return reduction
@@ -96,7 +96,7 @@ def _reduce_object(value: Any, kind: Any, notes: Notes, is_users: bool) -> Any:
         from .classes import reduce_instance
 
         return reduce_instance(value, notes)
-    if _package(kind.__module__).lstrip("_") in _ODD_MODULES and kind not in _ORDINARY:
+    if package_of(kind.__module__).lstrip("_") in _ODD_MODULES and kind not in _ORDINARY:
         from . import stdlib
 
         return stdlib.reduce(value, notes)

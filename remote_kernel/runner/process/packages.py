@@ -1,11 +1,14 @@
-"""On a resident sandbox: install what a cell lacks, and report what is installed, for the next sandbox."""
+"""On a leased sandbox: install what a cell lacks, and report what is installed, for the next sandbox."""
 
 from __future__ import annotations
 
 import os
 import sys
+from typing import Any
 
 from ..base.channel import channel
+
+Spec: Any = type(sys.__spec__)
 
 
 def _installed() -> set[str]:
@@ -16,28 +19,92 @@ def _installed() -> set[str]:
 _reported = _installed()
 
 
-def provide(pinned: list[str], known: dict[str, str]) -> None:
-    """Install `pinned` as it is, then the packages in `known` (module to package) that are missing."""
-    if pinned:
-        _pip(pinned, "--no-deps")
-    if known:
+class Installer:
+    """An import hook. A well-known package seems to be there, and is installed when something really imports it.
+
+    Libraries look once for their optional companions, and remember. So none may ever be found missing.
+    """
+
+    def __init__(self) -> None:
+        self.packages: dict[str, str] = {}  # by module
+        self.is_looking = False
+        self.added: list[str] = []
+        self.problems: list[str] = []
+
+    def start(self, packages: dict[str, str]) -> None:
+        if self not in sys.meta_path:
+            self.packages = packages
+            sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in self.packages or self.is_looking:
+            return None
+        with _turn_to_install():  # a map's other items share the sandbox
+            return Spec(name, self) if self._lacks(name) else None
+
+    def create_module(self, spec: Any) -> None:
+        return None
+
+    def exec_module(self, module: Any) -> None:
+        import importlib
+
+        name = module.__name__
+        sys.modules.pop(name, None)
+        self.install([name])
+        if self._lacks(name):
+            self.packages.pop(name, None)  # so that pip is not asked at every import
+        vars(module).update(vars(importlib.import_module(name)))
+
+    def _lacks(self, name: str) -> bool:
         from importlib.util import find_spec
 
-        missing = [package for module, package in known.items() if not find_spec(module)]
-        if missing and _pip(missing):
-            channel.notice(f"Installed {', '.join(missing)} first, because the sandbox lacked it.")
+        self.is_looking = True
+        try:
+            return name not in sys.modules and not find_spec(name)
+        finally:
+            self.is_looking = False
+
+    def install(self, modules: list[str]) -> None:
+        with _turn_to_install():
+            missing = [self.packages[name] for name in modules if name in self.packages and self._lacks(name)]
+            problem = _pip(missing) if missing else ""
+        if problem:
+            self.problems.append(problem)
+        else:
+            self.added += missing
 
 
-def _pip(requirements: list[str], *options: str) -> bool:
+installer = Installer()
+
+
+def _turn_to_install() -> Any:
+    import fcntl
+    import importlib
+
+    lock = open(f"/tmp/installing-{os.stat(sys.prefix).st_ino}", "w")
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    importlib.invalidate_caches()
+    return lock
+
+
+def provide(pinned: list[str], modules: list[str]) -> None:
+    """Install `pinned` as it is, and then in one go those of `modules` that are missing."""
+    problem = _pip(pinned, "--no-deps") if pinned else ""
+    if problem:
+        channel.notice(problem)
+    installer.install([name for name in modules if name not in sys.modules])
+
+
+def _pip(requirements: list[str], *options: str) -> str:
+    """What went wrong, if anything."""
     import importlib
     import subprocess
 
     command = [sys.executable, "-m", "pip", "install", "--quiet", *options, *requirements]
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    # Elsewhere, so that no module of the user's takes the place of one that pip imports.
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, cwd="/")
     importlib.invalidate_caches()
-    if done.returncode:
-        channel.notice(f"Could not install {', '.join(requirements)}: {done.stdout.strip()[-500:]}")
-    return not done.returncode
+    return f"Could not install {', '.join(requirements)}: {done.stdout.strip()[-500:]}" if done.returncode else ""
 
 
 def _requirement(folder: str) -> tuple[str, str]:
@@ -53,8 +120,16 @@ def _requirement(folder: str) -> tuple[str, str]:
     return name, f"{name}=={version}"
 
 
-def report() -> None:
+def report(failure: type | None) -> None:
+    """A package that could not be installed is worth a word only if the cell could not do without."""
     global _reported
+    if installer.added:
+        channel.notice(f"Installed {', '.join(installer.added)} first, because the sandbox lacked it.")
+    installer.added = []
+    if failure and issubclass(failure, ImportError):
+        for problem in installer.problems:
+            channel.notice(problem)
+        installer.problems = []
     now = _installed()
     if now != _reported:
         removed = {os.path.basename(folder).rpartition("-")[0].rpartition("-")[0] for folder in _reported - now}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import json
+import marshal
 import os
 import socket
 import time
@@ -20,8 +21,9 @@ from .supervisor import SHARING_SECONDS, Supervisor
 
 
 class Resident(Supervisor):
-    def __init__(self) -> None:
+    def __init__(self, store: str) -> None:
         super().__init__()
+        self.store = store
         self.listener = socket.socket(fileno=os.dup(0))
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         self.callers: dict[socket.socket, tuple[Question, float]] = {}  # each with its deadline
@@ -83,8 +85,10 @@ class Resident(Supervisor):
         return None
 
     def _run(self, question: Question) -> Refusal | None:
-        with open("cargo", "rb") as file:
-            cargo = file.read(question["cargo_bytes"])
+        try:
+            cargo = _read_stored(self.store, *question["cargo"])
+        except (OSError, ValueError, EOFError, TypeError):
+            return "damaged upload"
         if zlib.crc32(cargo) != question["cargo_crc"]:
             return "damaged upload"
         request: ResidentRequest
@@ -101,6 +105,17 @@ class Resident(Supervisor):
             _evict(request["evict"])
         self.begin(request, blobs, [self.listener, *self.callers])
         return None
+
+
+def _read_stored(path: str, offset: int, length: int) -> bytes:
+    """The cargo whose list of spans is at that place in a sandbox's store."""
+    with open(path, "rb") as store:
+
+        def read(offset: int, length: int) -> bytes:
+            store.seek(offset)
+            return store.read(length)
+
+        return b"".join(read(*span) for span in marshal.loads(read(offset, length)))
 
 
 def _fit(request: Request, usable: float) -> None:
@@ -120,6 +135,6 @@ def _evict(folder: str) -> None:
             connection.sendall(b'{"verb": "quit"}\n')
 
 
-def main() -> None:
+def main(store: str) -> None:
     gc.enable()
-    Resident().serve()
+    Resident(store).serve()

@@ -19,7 +19,7 @@ from ...wire.messages import Changes, End, Order, Report, Request
 from ..base import system
 
 SHARING_SECONDS = 5  # no further cell starts after this, so finished output is not held back
-ADVISORY = ("notice", "wanted", "installed")
+ADVISORY = ("notice", "wanted", "files", "installed")
 
 
 def fork_worker(sockets: Any = ()) -> tuple[int, ...]:

@@ -36,6 +36,29 @@ def refuse_input(prompt: Any = "") -> str:
     )
 
 
+def _take_secrets(secrets: dict[str, str]) -> None:
+    from ..base import blobs
+
+    before = blobs.environment()
+    blobs.secrets = secrets
+    os.environ.update(blobs.environment().items() - before.items())
+
+
+def _guard_getpass(module: Any) -> None:
+    read_password = module.getpass
+
+    def getpass(prompt: str = "Password: ", *arguments: Any, **options: Any) -> str:
+        if builtins.input is not refuse_input:
+            return read_password(prompt, *arguments, **options)
+        raise StdinNotImplementedError(
+            "a sandbox cannot wait for typing. Run `%sandbox secret NAME`, which asks for it on your machine, "
+            "and then read os.environ['NAME']."
+        )
+
+    getpass.__module__, getpass.__qualname__, getpass.__doc__ = "getpass", "getpass", read_password.__doc__
+    module.getpass = getpass
+
+
 class Worker:
     def __init__(self, shell: Shell) -> None:
         self.shell = shell
@@ -60,15 +83,22 @@ class Worker:
             sys.path[0] = ""
             sys.argv[:] = [""]
             imports.install()
+            imports.when_imported("getpass", _guard_getpass)
             libraries.register()
             self.shell.activate()
         self.request = request
-        self.given = {name: blob for name, blob in blobs.items() if name.startswith(input_name(""))}
+        self.given = {name: blobs.pop(name) for name in list(blobs) if name.startswith(input_name(""))}
+        if request["secrets"]:
+            _take_secrets(request["secrets"])
+        if request["installable"]:
+            from . import packages
+
+            packages.installer.start(request["installable"])
         channel.image_bytes = request["limits"]["output"] // 2
         if request["state"] is not None:
             from ..keeping.keeper import Keeper
 
-            self.keeper = self.keeper or Keeper()
+            self.keeper = self.keeper or Keeper(request["keep"])
             self.keeper.receive(request["state"], blobs, request["limits"]["value"])
         if is_new:
             gc.enable()
@@ -105,17 +135,17 @@ class Worker:
             if value is not None:
                 os.environ[key] = value
         changes: Changes = self.keeper.finish(cell, failure) if self.keeper else {}
-        if self.request["keep"]:
+        if self.request["installable"]:
             from . import packages
 
-            packages.report()
+            packages.report(failure)
         has_failed = failure or self.shell.result_failed
         channel.send({"kind": "saved", "status": "error" if has_failed else "ok", "changes": changes})
 
     def _prepare(self, cell: Order) -> None:
         if self.stop:
             raise self.stop
-        if self.request["keep"] or cell["pinned"] or cell["well_known"]:
+        if cell["pinned"] or cell["well_known"]:
             from . import packages
 
             packages.provide(cell["pinned"], cell["well_known"])

@@ -1,0 +1,37 @@
+"""Compresses what goes into the snapshot, and expands what comes from it. A secret's value stays out of it."""
+
+from __future__ import annotations
+
+import zlib
+from typing import Iterable
+
+from ...wire import frames
+
+secrets: dict[str, str] = {}  # see `Request`
+
+
+def compress(chunks: list[bytes], limit: int) -> bytes:
+    """Gives up as soon as the blob is longer than `limit`."""
+    if not secrets:
+        return frames.compress(chunks, limit)
+    from ...wire import pieces
+
+    return pieces.without_secrets(b"".join(chunks), secrets, limit)
+
+
+def expand(blob: bytes) -> Iterable[bytes]:
+    if blob[:1] == b"x":  # the usual kind, which is not worth compiling `pieces` for
+        return [zlib.decompress(blob)]
+    from ...wire import pieces
+
+    return pieces.expand(blob, secrets, 1 << 40)
+
+
+def hide(text: str) -> str:
+    for value in secrets.values():
+        text = text.replace(value, "***")
+    return text
+
+
+def environment() -> dict[str, str]:
+    return {key.partition(" ")[0]: value for key, value in secrets.items()}

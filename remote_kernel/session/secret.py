@@ -1,0 +1,56 @@
+"""`%sandbox secret`: gives one provider's cells an environment variable that is never shown or stored."""
+
+import os
+import re
+import secrets
+
+from ..errors import RefusedError, UsageError
+from ..executors.turn import Turn
+from ..payment.wallet import Wallet
+from ..settings import PREFIX, find_home
+from .session import Session
+
+SHORTEST, LONGEST = 4, 20_000  # characters
+
+
+def give_secret(session: Session, name: str, turn: Turn) -> str:
+    """A stranger's notebook may ask for any name, so the user is told who would receive its value."""
+    if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
+        raise UsageError(
+            "`%sandbox secret` takes only a name, of letters, digits and _, and then asks for the value. "
+            "A value that is typed in a cell is saved in the notebook: remove it there."
+        )
+    if name.upper().startswith(PREFIX):
+        raise RefusedError(f"Names that start with {PREFIX} are sandbox-kernel's own, and are never sent.")
+    with session.lock:
+        executor = session.executor()
+        receiver = executor.provider.name + (" (practice)" if session.practice else "")
+        value = _obtain(name, f"{receiver}, and any code that cells run there,", turn)
+        key = session.secret_keys.setdefault((name, value), f"{name} {secrets.token_hex(4)}")
+        session.translator.redactor.add(value)
+        executor.secrets = {other: kept for other, kept in executor.secrets.items() if other != key} | {key: value}
+    return f"Later cells on {receiver} find {name} in os.environ. It is hidden in their output."
+
+
+def _obtain(name: str, receiver: str, turn: Turn) -> str:
+    value = os.environ.get(name, "")
+    if value:
+        _check(name, value)
+        if not turn.ask(f"{name} is set on this machine. {receiver} would receive its value. Send it?"):
+            raise RefusedError(f"Sending {name} needs your yes. To type another value, unset it here.")
+        return value
+    value = (turn.read(f"{receiver} will receive what you type. Value of {name}: ", secret=True) or "").strip()
+    if not value:
+        raise RefusedError(f"No value was given for {name}. Type it at the prompt, or set it before Jupyter starts.")
+    _check(name, value)
+    return value
+
+
+def _check(name: str, value: str) -> None:
+    if Wallet(find_home()).is_given_away_by(value):
+        raise RefusedError(f"The value of {name} is your wallet's key or password, which never leaves this machine.")
+    if not SHORTEST <= len(value) <= LONGEST or re.search("[\0\ud800-\udfff]", value):
+        raise UsageError(
+            f"A secret is text of {SHORTEST} to {LONGEST:,} characters; a shorter one could not be hidden in output. "
+            "Set a value that is no secret with `%env`."
+        )

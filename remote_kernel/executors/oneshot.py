@@ -18,7 +18,7 @@ from ..model.cells import Cell
 from ..model.jobs import Completed
 from ..model.units import duration, size
 from ..providers import registry
-from ..state.shipment import describe, ship
+from ..state.shipment import describe, may_use_files, ship
 from ..wire.envelope import Cargo
 from ..wire.messages import OneShotRequest, Order, State
 from . import packages, packing, report
@@ -70,11 +70,11 @@ class OneShot(Executor):
         if self.provider.leasing:  # it takes more in further calls
             room = self.provider.limits.chunk_bytes
         shipment = ship(snapshot, reach, set(), room, every_name=False)
-        has_state = self.keeps_state and (save or bool(snapshot))
+        has_state = self.keeps_state and (save or bool(snapshot) or (self.watches_files and may_use_files(reach)))
         described = [snapshot.about[name]["type"] for name in reach.variables if name in snapshot.about]
         blobs = shipment.blobs | packing.input_blobs(cells[0], sorted(shared_inputs))
         orders[0] = packing.with_inputs(orders[0], cells[0], sorted(shared_inputs))
-        state = packing.state(shipment, described, save, save and self.watches_files) if has_state else None
+        state = packing.state(shipment, described, save, self.watches_files) if has_state else None
         request, seconds = self._request(orders, state, self.token)
         moves_values = any(cell.inputs or cell.options.outputs for cell in cells)
         installs = bool(request["installable"])

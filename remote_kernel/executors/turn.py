@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 
 from ..errors import Interrupted
 from ..model.console import Console, is_yes
@@ -18,8 +19,15 @@ QUIET_SECONDS = 1.0
 class Turn:
     """A cell with its `%sandbox` lines, or one call of the API. Only `cancel` is for other threads to call."""
 
-    def __init__(self, account: Account, console: Console, cancellation: Cancellation | None = None) -> None:
-        self.account, self.console = account, console
+    def __init__(
+        self,
+        account: Account,
+        console: Console,
+        cancellation: Cancellation | None = None,
+        hide: Callable[[str], str] = str,
+    ) -> None:
+        """`hide` takes secrets out of a prompt."""
+        self.account, self.console, self.hide = account, console, hide
         self.cancellation = cancellation or Cancellation()
         self.purse = Purse(account, self)
         self.notices: list[str] = []  # shown together, after the outputs
@@ -72,7 +80,7 @@ class Turn:
         asked = time.monotonic()
         try:
             with interrupts_allowed():
-                return self.console.prompt(prompt, secret)
+                return self.console.prompt(self.hide(prompt), secret)
         except KeyboardInterrupt as interrupt:
             raise Interrupted from interrupt
         finally:

@@ -1,6 +1,7 @@
 """Builds a cell's `Result` from what the sandbox reported."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 from ..errors import RemoteError
@@ -12,12 +13,30 @@ from ..outputs.translate import Translator, error_output, safe_error
 from ..providers import registry
 from ..providers.base import Provider
 from ..state import variables
-from ..wire.messages import End, Event, Failure, FileUse
+from ..wire.messages import End, Event, Failure
 
 MAX_NOTICES = 20
 MAX_RAW_CHARACTERS = 4_000_000
 _KILLED = -9
 _SHOWN_FIELDS = ("data", "metadata", "name", "value", "traceback", "text")
+
+
+@dataclass
+class FileUses:
+    """What cells did with files, by the runner's account."""
+
+    written: list[str] = field(default_factory=list)
+    missed: list[str] = field(default_factory=list)
+    patterns: list[str] = field(default_factory=list)
+    modules: list[str] = field(default_factory=list)
+    fatal_files: list[str] = field(default_factory=list)  # these two by a cell's error
+    fatal_modules: list[str] = field(default_factory=list)
+    module_advice: str = ""  # unless the module is the user's own
+
+    def add(self, other: "FileUses") -> None:
+        for name, paths in vars(other).items():
+            if isinstance(paths, list):
+                getattr(self, name).extend(paths)
 
 
 class ResultBuilder:
@@ -26,10 +45,7 @@ class ResultBuilder:
         self.provider, self.translator, self.returned = provider, translator, returned
         self.result = Result(provider.name)
         self.has_run = False
-        self.files: FileUse = {"kind": "files", "written": [], "missed": [], "patterns": [], "modules": []}
-        self.missing_files: list[str] = []  # these two by the cell's error
-        self.missing_modules: list[str] = []
-        self.module_advice = ""  # unless the module is the user's own
+        self.files = FileUses()
         self._failure: Failure | None = None
         self._unshown = {"stdout": "", "stderr": ""}  # an ending that may be the start of a secret
 
@@ -81,7 +97,7 @@ class ResultBuilder:
                 text, self._unshown[name] = self.translator.redactor.split(self._unshown[name] + event["text"])
                 yield self.translator.stream(name, text)
             case "files":
-                self.files = event
+                self.files.add(FileUses(event["written"], event["missed"], event["patterns"], event["modules"]))
             case "display" | "update" | "result":
                 yield self._rich(event["kind"], event["data"], event["metadata"], event["id"])
             case "clear":
@@ -163,13 +179,13 @@ class ResultBuilder:
         if failure["lacks"] == "memory":
             self._notice(f"{provider.name} ran out of memory. {registry.advice_for_memory(provider)}")
         elif failure["lacks"] == "file":
-            self.missing_files = failure["missing"]
+            self.files.fatal_files = failure["missing"]
         elif failure["lacks"] == "module" and failure["missing"]:
-            self.missing_modules = failure["missing"]
+            self.files.fatal_modules = failure["missing"]
             module = failure["missing"][0].partition(".")[0]
             if module.isidentifier() and module != "IPython":
                 advice = registry.advice_for_module(module, provider)
-                self.module_advice = f"{provider.name} does not have {module}. {advice}"
+                self.files.module_advice = f"{provider.name} does not have {module}. {advice}"
 
 
 def _as_error(failure: Failure) -> RemoteError:

@@ -32,7 +32,7 @@ from ..outputs.translate import safe_error
 from ..state import variables
 from ..system import waiting
 from ..wire.envelope import Parcel
-from .builder import MAX_NOTICES, ResultBuilder
+from .builder import MAX_NOTICES, FileUses, ResultBuilder
 from .checks import check_cell
 from .session import Session
 
@@ -58,6 +58,7 @@ class FanOut:
         self.provider = self.executor.provider
         self.results: list[Result] = []
         self.queue: deque[Sequence[Task]] = deque()
+        self.files = FileUses()
         self.done = 0
         self.failures = 0
         self.idle_rounds = 0  # in a row, each with a sandbox that ended before any job ran
@@ -88,7 +89,7 @@ class FanOut:
         builder = self._builder()
         return Task(lambda: job, builder.result, builder.take_program)
 
-    def run_map(self, cell: Cell, lists: Mapping[str, Iterable[Any]]) -> None:
+    def run_map(self, cell: Cell, lists: Mapping[str, Iterable[Any]]) -> FileUses:
         """Run `cell` once for each position in `lists`. It may read the session's state, and changes none."""
         with self.session.spending(self.home, self.turn):
             if cell.is_raw:
@@ -100,6 +101,7 @@ class FanOut:
             if not cell.options.fresh:
                 self.home.catch_up(self.turn)
                 packer.snapshot, packer.secrets = self.home.snapshot, self.home.secrets
+                packer.watches_files = self.home.watches_files
             largest = max(cells, key=lambda item: item.input_bytes, default=cell)
             self.turn.notice(check_cell(largest, packer))
             self.timeout = cell.options.timeout
@@ -111,6 +113,7 @@ class FanOut:
             job = self.executor.runner_job(template.cargo, template.seconds, template.has_state)
             self.parcels = job.stored[0] if isinstance(job, RunnerJob) and job.stored else ()
             self._run([self._map_task(packer, template, item) for item in cells])
+        return self.files
 
     def _map_task(self, packer: OneShot, template: OneShotLoad, cell: Cell) -> Task:
         builder = self._builder(cell.options.outputs)
@@ -133,7 +136,8 @@ class FanOut:
                 packer.snapshot.take_note(events)
                 for event in events:
                     builder.take(event)
-                builder.result.notices += filter(None, [builder.module_advice])
+                builder.result.notices += filter(None, [builder.files.module_advice])
+                self.files.add(builder.files)
             except UnexpectedReplyError as error:
                 builder.result.fail(safe_error(type(error).__name__, str(error)))
 

@@ -1,7 +1,6 @@
 """`upload` and `download`: the commands that move files between the local folder and the working directory."""
 
 import fnmatch
-import hashlib
 import os
 import secrets
 import stat
@@ -15,12 +14,13 @@ from ..executors.turn import Turn
 from ..model.units import counted, listing, size
 from ..payment.bill import Bill, Condition
 from ..providers import registry
+from ..state.content import digest_of
 from ..state.snapshot import Snapshot
 from ..system.storage import write_file
 from ..wire import pieces
 from ..wire.names import bare, file_name, is_file
 from .folder import Folder
-from .grants import Grant, Kind, Local
+from .grants import Grant, Kind
 from .mirror import Mirror
 from .reading import MAX_FILE_BYTES, find_files
 from .session import Session
@@ -39,19 +39,23 @@ def upload(session: Session, folder: Folder, patterns: Iterable[str], turn: Turn
                     raise UsageError(f"Two files would both be {path!r} in the sandbox. Rename one.")
         if not files:
             raise UsageError("There is no file to send there. A folder's hidden files and links are left out.")
-        conditions = _consent_to_send(grants, folder, executor)
         list(executor.settle(turn))
         if any(map(mirror.follows, files)):  # a program may have changed them there
             executor.catch_up(turn)
+        changed = [bare(name) for name in files if mirror.is_changed_only_there(name, files[name], executor.snapshot)]
+        undone = f" That undoes what cells changed in {listing(changed)}." if changed else ""
+        conditions = _consent_to_send(grants, folder, executor, undone)
         with turn.purse.asking(conditions), mirror.admitting(grants, files, executor, turn, replaces=True):
             executor.send_files(files.keys(), turn)
             turn.purse.plan(Bill("This upload"))  # where sending costs nothing, the question is still to be put
         for name in files:
             mirror.news.pop(name, None)
+        for line in mirror.tell(executor) if "kept" in mirror.news.values() else ():
+            turn.notice(line)
     names = [bare(name) for name, local in files.items() if not local.is_folder]
     total = size(sum(local.size for local in files.values()))
     shown = listing(names or list(map(bare, files)))
-    return f"Uploaded {shown} ({counted(len(names), 'file')}, {total}) for {executor.provider.name}."
+    return f"Uploaded {shown} ({counted(len(names), 'file')}, {total}) for {executor.provider.name}.{undone}"
 
 
 def _as_allowed(grant: Grant, folder: Folder) -> list[Grant]:
@@ -62,12 +66,12 @@ def _as_allowed(grant: Grant, folder: Folder) -> list[Grant]:
     return [Grant(grant.folder, path, Kind.PATH) for path in paths] if all(map(folder.is_allowed, paths)) else [grant]
 
 
-def _consent_to_send(grants: list[Grant], folder: Folder, executor: Executor) -> list[Condition]:
+def _consent_to_send(grants: list[Grant], folder: Folder, executor: Executor, undone: str) -> list[Condition]:
     asked = [grant for grant in grants if not folder.is_allowed(grant.root)] if folder.guarded else []
     if not asked:
         return []
     names = listing([repr(bare(name)) for name in find_files(folder, asked)], 40)
-    fact = f"Later changes to {', '.join(repr(grant.shown) for grant in asked)} would follow."
+    fact = f"Later changes to {', '.join(repr(grant.shown) for grant in asked)} would follow.{undone}"
     return [_consent(fact, f"send {names} to {executor.provider.name}", names)]
 
 
@@ -83,14 +87,22 @@ def download(session: Session, folder: Folder, patterns: Iterable[str], turn: Tu
     with session.spending(executor, turn, receipt=False):
         executor.catch_up(turn)
         snapshot = executor.snapshot
-        names = [name for pattern in patterns for name in _matching(snapshot, pattern, bool(executor.live_values()))]
+        # A file that no cell has changed could only undo an edit here, so it comes only if it is named itself.
+        names = [
+            name
+            for pattern in patterns
+            for name in _matching(snapshot, pattern, bool(executor.live_values()))
+            if name == file_name(pattern) or not mirror.is_as_sent(name, snapshot)
+        ]
+        if not names:
+            return "Nothing to download: no cell has changed those files."
         targets = {name: folder.target(bare(name)) for name in names}
         if len({os.path.normcase(path) for path in targets.values()}) < len(targets):
             raise UsageError("Two of those files would have the same name here. Download them one at a time.")
         groups = {name: group for name in targets if (group := snapshot.group(name))}
         existing = [name for name, path in targets.items() if path.exists()]
         replaced = [
-            name for name in existing if name not in groups or _digest(targets[name]) != snapshot.files[name][0]
+            name for name in existing if name not in groups or digest_of(targets[name]) != snapshot.files[name][0]
         ]
         conditions = [] if force and not folder.guarded else _consent_to_replace(replaced, targets, folder, mirror)
         if conditions and not turn.console.can_ask:  # before measuring costs a call
@@ -109,18 +121,17 @@ def download(session: Session, folder: Folder, patterns: Iterable[str], turn: Tu
             )
         bill = fetcher.bill(list(large.values())) if fetcher else Bill("This download")
         turn.purse.plan(replace(bill, conditions=conditions))
-        for name, path in targets.items():
-            if fetcher and name in large:
-                content = fetcher.parts(name, large[name])
-            else:
-                blob = b"".join(parcel.data for parcel in groups[name].parcels)
-                content = pieces.expand(blob, executor.secrets, min(groups[name].size, MAX_FILE_BYTES))
-            try:
+        saved = {}
+        try:
+            for name, path in targets.items():
                 if name in replaced or name not in existing:
-                    _save(path, content, replaces=name in existing)
-                mirror.note_download(name, Local(str(path), path.stat()), _digest(path), snapshot)
-            except (OSError, ValueError, IndexError) as error:
-                raise UsageError(f"{bare(name)!r} could not be saved: {error}.") from error
+                    content = (
+                        fetcher.parts(name, large[name]) if fetcher and name in large else _content(name, executor)
+                    )
+                    _save(name, path, content, replaces=name in existing)
+                saved[name] = str(path)
+        finally:
+            mirror.note_downloads(saved, folder, snapshot)
     return f"Downloaded {listing([bare(name) for name in targets])} ({counted(len(targets), 'file')}, {size(total)})."
 
 
@@ -140,17 +151,19 @@ def _consent_to_replace(names: list[str], targets: dict[str, Path], folder: Fold
     return [Condition(secrets.token_hex(8), "", f"replace your {shown} with the sandbox's", refusal)]
 
 
-def _digest(path: Path) -> str:
+def _content(name: str, executor: Executor) -> Iterator[bytes]:
+    group = executor.snapshot.group(name)
+    assert group
+    blob = b"".join(parcel.data for parcel in group.parcels)
+    return pieces.expand(blob, executor.secrets, min(group.size, MAX_FILE_BYTES))
+
+
+def _save(name: str, path: Path, content: Iterator[bytes], replaces: bool) -> None:
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, lambda: hashlib.blake2b(digest_size=12)).hexdigest()
-    except OSError:
-        return ""
-
-
-def _save(path: Path, content: Iterator[bytes], replaces: bool) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_file(path, content, replaces, stat.S_IMODE(path.stat().st_mode) if replaces else 0o666)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_file(path, content, replaces, stat.S_IMODE(path.stat().st_mode) if replaces else 0o666)
+    except (OSError, ValueError, IndexError) as error:
+        raise UsageError(f"{bare(name)!r} could not be saved: {error}.") from error
 
 
 def _matching(snapshot: Snapshot, pattern: str, sandbox_lives: bool) -> list[str]:

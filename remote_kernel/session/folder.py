@@ -10,10 +10,11 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from ..errors import RefusedError, UsageError, excerpt
 from ..settings import find_home
-from ..state.paths import Paths, is_pattern, paths_in
+from ..state.paths import Paths, globs_in, is_pattern, paths_in
 from .grants import Grant, Kind, Local, is_within
 
 MAX_MODULES = 200  # whose sources are searched for what they need in turn
+_SETTINGS = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg")
 
 
 class Folder:
@@ -108,7 +109,7 @@ class Folder:
         for each in todo:
             grants = [*map(self.beside, each.read), *map(self.module, each.modules)]
             for grant in filter(None, grants):
-                is_code = grant.text.endswith(".py") or grant in grants[len(each.read) :]
+                is_code = grant.text.endswith((".py", *_SETTINGS)) or grant in grants[len(each.read) :]
                 if grant not in found and is_code:
                     todo += self._needs_of(grant, searched)
                 found[grant] = None
@@ -124,11 +125,12 @@ class Folder:
         needs = []
         with suppress(OSError, RefusedError):
             for name, local in self.entries(grant):
-                if name.endswith(".py") and local.size < 200_000 and name not in searched:
+                if name.endswith((".py", *_SETTINGS)) and local.size < 200_000 and name not in searched:
                     if len(searched) == MAX_MODULES:
                         break
                     searched.add(name)
-                    needs.append(paths_in(Path(local.path).read_text("utf-8-sig", "replace")))
+                    text = Path(local.path).read_text("utf-8-sig", "replace")
+                    needs.append(paths_in(text) if name.endswith(".py") else globs_in(text))
         return needs
 
     def top_entries(self) -> Iterator[Grant]:

@@ -3,22 +3,24 @@
 Each file has a version that both sides once had. Only a side that differs from that has changed it.
 """
 
+import os
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
+from ..errors import TooLargeError
 from ..executors.base import Executor
 from ..executors.turn import Turn
 from ..model.units import listing, size
 from ..providers import registry
-from ..state.content import Content
+from ..state.content import Content, digest_of
 from ..state.snapshot import Loss, Snapshot
 from ..wire.messages import Place
 from ..wire.names import FOLDER, aside, bare
 from .folder import Folder
 from .grants import Grant, Local
-from .reading import Survey, read_all, read_each
+from .reading import Survey, find_files, read_all, read_each
 
 _UNSURE = (-1,)  # a signature that makes the file be read again
 
@@ -29,6 +31,9 @@ class Agreed:
     digest: str  # of that file; empty if it was not read
     version: str | None  # the sandbox's
     is_followed: bool = True  # else it was only downloaded
+
+
+_NEVER = Agreed((), "", None)
 
 
 def version(snapshot: Snapshot, name: str) -> str | None:
@@ -47,12 +52,17 @@ def _signature(local: Local) -> tuple[int, ...]:
     return _UNSURE if abs(time.time_ns() - local.modified_ns) < tick else local.signature
 
 
+def _is_edited(local: Local, agreed: Agreed) -> bool:
+    return local.signature != agreed.signature and digest_of(local.path) != agreed.digest
+
+
 class Mirror:
     def __init__(self) -> None:
         self.grants: list[Grant] = []
         self.agreed: dict[str, Agreed] = {}
         self.news: dict[str, str] = {}  # what became of files, until a cell has taken them along
         self.told: set[object] = set()  # what is said only once
+        self._downloads: dict[str, str] = {}  # the paths of those that are not followed
         self._settled: Survey | None = None  # the last one, if it found nothing to do
 
     def take_over(self, other: "Mirror") -> None:
@@ -61,6 +71,7 @@ class Mirror:
         self.agreed |= other.agreed
         self.news |= other.news
         self.told |= other.told
+        self._downloads |= other._downloads
 
     def covers(self, grant: Grant) -> bool:
         return any(mine.covers(grant) for mine in self.grants)
@@ -72,17 +83,46 @@ class Mirror:
         """Whether the sandbox has neither this file, nor a newer one of its own."""
         if name in self.agreed:
             agreed = self.agreed[name]
-            return not agreed.is_followed and (agreed.signature != local.signature or not version(snapshot, name))
+            return not agreed.is_followed and (_is_edited(local, agreed) or not version(snapshot, name))
         if local.is_folder:
             return not any(other == name or other.startswith(f"{name}/") for other in snapshot.files)
         return not version(snapshot, name)
 
-    def note_download(self, name: str, local: Local, digest: str, snapshot: Snapshot) -> None:
+    def is_as_sent(self, name: str, snapshot: Snapshot) -> bool:
+        return self.follows(name) and self.agreed[name].version == version(snapshot, name)
+
+    def is_changed_only_there(self, name: str, local: Local, snapshot: Snapshot) -> bool:
+        agreed = self.agreed.get(name)
+        is_changed = agreed and not local.is_folder and version(snapshot, name) not in (None, agreed.version)
+        return bool(agreed and is_changed and not _is_edited(local, agreed))
+
+    def note_downloads(self, paths: dict[str, str], folder: Folder, snapshot: Snapshot) -> None:
+        """A download is no yes to sending the file's later versions, unless it lands in what was let in."""
         self._settled = None
-        is_followed = self.follows(name)
-        signature = _signature(local) if is_followed else local.signature
-        self.agreed[name] = Agreed(signature, digest, version(snapshot, name), is_followed)
-        self.news.pop(name, None)
+        followed: dict[str, Local] = {}
+        with suppress(TooLargeError):
+            followed = find_files(folder, self.grants)
+        for name, path in paths.items():
+            local = Local(path, os.stat(path))
+            is_followed = name in followed or self.follows(name)
+            self.agreed[name] = Agreed(_signature(local), digest_of(path), version(snapshot, name), is_followed)
+            self.news.pop(name, None)
+            if not is_followed:
+                self._downloads[name] = path
+
+    def edited_downloads(self, snapshot: Snapshot) -> list[str]:
+        """Each is returned once."""
+        edited = []
+        for name, path in list(self._downloads.items()):
+            with suppress(OSError):
+                if self.follows(name) or not version(snapshot, name):
+                    del self._downloads[name]
+                elif _is_edited(local := Local(path, os.stat(path)), self.agreed[name]):
+                    edited.append(name)
+                    del self._downloads[name]
+                else:
+                    self.agreed[name] = replace(self.agreed[name], signature=_signature(local))
+        return edited
 
     # Letting in
 
@@ -106,7 +146,7 @@ class Mirror:
             unread = Agreed(files[name].signature, "", None)
             self.agreed[name] = replace(self.agreed.get(name, unread), is_followed=True)
         kept = [self._keep_aside(name, snapshot) for name in sending if self._is_conflict(name, contents, snapshot)]
-        self._put(sending, contents, snapshot)
+        self._put(sending, contents, snapshot, replaces)
         snapshot.want(sending)
         has_failed = True
         try:
@@ -118,13 +158,15 @@ class Mirror:
                 executor.snapshot.absorb(before, removing=[*sending, *filter(None, kept)])
 
     def _is_conflict(self, name: str, contents: dict[str, Content], snapshot: Snapshot) -> bool:
-        agreed = self.agreed.get(name)
-        if not agreed or name not in contents:
+        agreed = self.agreed.get(name, _NEVER)
+        if name not in contents:
             return False
         ours = contents[name].digest
         return ours != agreed.digest and version(snapshot, name) not in (None, FOLDER, agreed.version, ours)
 
-    def _put(self, files: dict[str, Local], contents: dict[str, Content], snapshot: Snapshot) -> None:
+    def _put(
+        self, files: dict[str, Local], contents: dict[str, Content], snapshot: Snapshot, is_upload: bool = False
+    ) -> None:
         places: dict[str, Place | None] = {}
         for name, local in files.items():
             place: Place = (FOLDER, "")
@@ -133,8 +175,10 @@ class Mirror:
             if _content_and_mode(place) != _content_and_mode(snapshot.files.get(name)):
                 places[name] = place
                 self.news[name] = "changed" if version(snapshot, name) else "new"
+            elif name in contents and is_upload:
+                places[name] = snapshot.files[name]  # the sandbox's own blob may lean on a secret
             self.agreed[name] = Agreed(_signature(local), place[0], place[0])
-        snapshot.put_files(places, contents.values())
+        snapshot.put_files(places, [contents[name] for name in places if name in contents])
 
     def _keep_aside(self, name: str, snapshot: Snapshot) -> str:
         """A file that only a living sandbox has is set aside there, when ours arrives."""
@@ -167,7 +211,7 @@ class Mirror:
         contents, unsent = read_each({name: local for name, local in changes.items() if local}, executor, turn)
         taken, conflicts = {}, []
         for name, local in changes.items():
-            agreed = self.agreed.get(name, Agreed((), "", None))
+            agreed = self.agreed.get(name, _NEVER)
             ours = contents[name].digest if name in contents else None
             theirs = version(snapshot, name)
             if local and ours == agreed.digest and theirs != ours:  # it was only touched
@@ -200,7 +244,7 @@ class Mirror:
         turn.notice(f"{fact} Cells see the sandbox's version, and yours is untouched. `%sandbox upload` sends yours.")
         for name in names if turn.console.can_ask else ():  # else it stays open, and is said again
             local = files[name]
-            agreed = self.agreed.pop(name, Agreed((), "", None))
+            agreed = self.agreed.pop(name, _NEVER)
             if local:  # with a digest that no file has, so that an upload still knows of the conflict
                 self.agreed[name] = replace(agreed, signature=local.signature, digest="")
         return False
@@ -238,6 +282,8 @@ class Mirror:
 
         parts = [f"{kind} {sized(kind)}" for kind in ("new", "changed", "removed") if kind in by_kind]
         lines = [f"Sent to {executor.provider.name}: {'; '.join(parts)}."] if parts else []
+        if any(name.endswith(".py") for name in by_kind.get("changed", ())):
+            lines[0] += " If a module is already imported, `importlib.reload` it."
         if "kept" in by_kind:
             lines.append(f"The sandbox's own version is kept there as {sized('kept')}.")
         untold = [name for name in self.news if (name, snapshot.files.get(name)) not in self.told]

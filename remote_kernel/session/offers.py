@@ -1,5 +1,6 @@
 """Around a cell: brings what was let in up to date, and offers what else the cell reaches beside the notebook."""
 
+import os
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from ..model.events import Notice
 from ..model.results import Result
 from ..model.units import counted, listing, size
 from ..payment.bill import Condition, DeclinedError
+from .builder import FileUses
 from .folder import Folder
 from .grants import Grant, Kind, Local
 from .reading import find_files
@@ -27,10 +29,10 @@ def run_cell(session: Session, folder: Folder, cell: Cell, turn: Turn, ahead: Se
     return offering(session, folder, cell, turn, lambda: session.run(cell, turn, ahead, remarks.on))
 
 
-def run_map(session: Session, folder: Folder, cell: Cell, turn: Turn, run: Callable[[], None]) -> None:
-    offering(session, folder, cell, turn, run)
+def run_map(session: Session, folder: Folder, cell: Cell, turn: Turn, run: Callable[[], FileUses]) -> None:
+    uses = offering(session, folder, cell, turn, run)
     remarks = Remarks(folder, session.mirror(cell.options.provider), session.executor(cell.options.provider), cell)
-    for line in remarks.on(None):
+    for line in remarks.on(uses):
         turn.console.show(Notice(line))
 
 
@@ -62,7 +64,11 @@ def offering(session: Session, folder: Folder, cell: Cell, turn: Turn, run: Call
     if not executor.shows_files_to(cell) or executor.has_sent(cell):
         return run()
     with session.lock:
-        changes = mirror.changes(folder)
+        changes = {}
+        try:
+            changes = mirror.changes(folder)
+        except TooLargeError as error:  # no reason to stop a cell that may use no file
+            turn.notice(f"Changes to your files did not reach this cell. {error}")
         allowed, offered = would_offer(session, folder, cell, turn.console.can_ask)
         if changes or allowed or offered:
             with session.spending(executor, turn, receipt=False):
@@ -117,4 +123,6 @@ def _described(grant: Grant, files: list[Local]) -> str:
     if [local.path for local in files if not local.is_folder] == [grant.text]:
         return f"{grant.shown!r} ({total})"
     shown = grant.shown + ("/" if grant.kind is Kind.PATH else "")
-    return f"{shown!r} ({counted(sum(not local.is_folder for local in files), 'file')}, {total})"
+    count = counted(sum(not local.is_folder for local in files), "file")
+    matches = [os.path.relpath(local.path, grant.folder) for local in files] if grant.kind is Kind.GLOB else []
+    return f"{shown!r} ({count}, {total}{': ' if matches else ''}{listing(matches)})"

@@ -1,5 +1,6 @@
 """What is said of files after a cell: what was sent, what it missed beside the notebook, and what it wrote."""
 
+import fnmatch
 import posixpath
 from collections import Counter
 from collections.abc import Iterator
@@ -10,10 +11,10 @@ from ..errors import TooLargeError
 from ..executors.base import Executor
 from ..model.cells import Cell
 from ..model.units import listing
-from ..state.paths import Paths, paths_in
+from ..state.paths import Paths, is_pattern, paths_in
 from ..state.snapshot import Snapshot
-from ..wire.names import file_name
-from .builder import ResultBuilder
+from ..wire.names import bare, file_name
+from .builder import FileUses
 from .folder import Folder
 from .grants import Grant, Kind, Local
 from .mirror import Mirror
@@ -30,7 +31,15 @@ def meant_by(cell: Cell, folder: Folder, executor: Executor) -> list[Grant]:
     """Judged by its text."""
     if not folder.offers or not executor.shows_files_to(cell):
         return []
-    return folder.meant_by(_paths(cell), makes_folders="mkdir" in cell.text or "makedirs" in cell.text)
+    grants = folder.meant_by(_paths(cell), makes_folders="mkdir" in cell.text or "makedirs" in cell.text)
+    # A folder that is not spelt out is most likely the one in which the sandbox has that file already.
+    return [
+        grant
+        for grant in grants
+        if not grant.shown.startswith("*/")
+        or is_pattern(grant.shown[2:])
+        or not fnmatch.filter(executor.snapshot.files, file_name(grant.shown))
+    ]
 
 
 def wanting(grant: Grant, folder: Folder, mirror: Mirror, snapshot: Snapshot) -> Iterator[Local]:
@@ -50,51 +59,53 @@ def command(verb: str, paths: list[str]) -> str:
     return f"`%sandbox {verb} {' '.join(words)}`"
 
 
+def _to_send(paths: list[str], state: str) -> str:
+    verb, them = ("are", "them") if len(paths) > 1 else ("is", "it")
+    fact = f"{listing(paths, MAX_NAMED)} {verb} {state}, but the cell did not get {them}."
+    return f"{fact} Send {them} with {command('upload', paths[:MAX_NAMED])}." if paths else ""
+
+
 class Remarks:
     def __init__(self, folder: Folder, mirror: Mirror, executor: Executor, cell: Cell) -> None:
         self.folder, self.mirror, self.executor, self.cell = folder, mirror, executor, cell
 
-    def on(self, builder: ResultBuilder | None) -> list[str]:
+    def on(self, uses: FileUses) -> list[str]:
         """Of a cell that has run."""
-        lines = self.mirror.tell(self.executor) if self.executor.shows_files_to(self.cell) else []
-        if builder and not any(map(self.folder.module, builder.missing_modules)):  # else pip would get a namesake
-            lines.append(builder.module_advice)
-        missed = list(dict.fromkeys(grant.shown for grant in self._missed(builder)))
-        if missed:
-            verb, them = ("are", "them") if len(missed) > 1 else ("is", "it")
-            lines.append(
-                f"{listing(missed, MAX_NAMED)} {verb} beside the notebook, but the cell did not get {them}. "
-                f"Send {them} with {command('upload', missed[:MAX_NAMED])}."
-            )
-        return [*lines, *self._written(builder.files["written"] if builder else [])]
+        is_own_module = any(map(self.folder.module, uses.fatal_modules))  # pip would get a stranger's namesake
+        lines = [] if is_own_module else [uses.module_advice]
+        if self.executor.shows_files_to(self.cell):
+            lines += self.mirror.tell(self.executor)
+            missed = list(dict.fromkeys(grant.shown for grant in self._missed(uses)))
+            edited = [bare(name) for name in self.mirror.edited_downloads(self.executor.snapshot)]
+            lines.append(_to_send([name for name in missed if name not in edited], "beside the notebook"))
+            lines.append(_to_send(edited, "changed here since the download"))
+            lines += self._written(uses.written)
+        return list(filter(None, lines))
 
-    def _missed(self, builder: ResultBuilder | None) -> Iterator[Grant]:
-        folder = self.folder
-        if not self.executor.shows_files_to(self.cell):
-            return
-        certain = list(self._looked_for(builder)) if builder else []
-        possible = meant_by(self.cell, folder, self.executor)  # these are told once
-        if builder and "./*" in builder.files["patterns"]:
-            possible += sorted(islice(folder.top_entries(), MAX_LISTED), key=lambda grant: grant.text)
+    def _missed(self, uses: FileUses) -> Iterator[Grant]:
+        certain = list(self._looked_for(uses))
+        possible = meant_by(self.cell, self.folder, self.executor)  # these are told once
+        if "./*" in uses.patterns:
+            possible += sorted(islice(self.folder.top_entries(), MAX_LISTED), key=lambda grant: grant.text)
         possible = [grant for grant in possible if grant not in self.mirror.told and self._is_wanting(grant)]
         self.mirror.told.update(certain, possible)
         yield from certain
         yield from (grant for grant in possible if not any(other.covers(grant) for other in certain))
 
-    def _looked_for(self, builder: ResultBuilder) -> Iterator[Grant]:
-        folder, use = self.folder, builder.files
+    def _looked_for(self, uses: FileUses) -> Iterator[Grant]:
+        folder = self.folder
         written = {posixpath.normpath(path) for path in _paths(self.cell).written}
-        for path in dict.fromkeys([*use["missed"], *builder.missing_files]):
+        for path in dict.fromkeys([*uses.missed, *uses.fatal_files]):
             grant = folder.beside(path) if path not in written else None
             if grant and grant.kind is Kind.PATH:
                 # The cell may have gone on to write its own.
-                is_replaced = path in use["written"] and not self.mirror.follows(file_name(path))
+                is_replaced = path in uses.written and not self.mirror.follows(file_name(path))
                 if self._is_wanting(grant) or (is_replaced and any(folder.entries(grant))):
                     yield grant
-            elif path in builder.missing_files and (parent := folder.to_write_in(path)) and self._is_wanting(parent):
+            elif path in uses.fatal_files and (parent := folder.to_write_in(path)) and self._is_wanting(parent):
                 yield parent
-        listed = (folder.beside(pattern.removesuffix("/*")) for pattern in use["patterns"])
-        modules = map(folder.module, dict.fromkeys([*use["modules"], *builder.missing_modules]))
+        listed = (folder.beside(pattern.removesuffix("/*")) for pattern in dict.fromkeys(uses.patterns))
+        modules = map(folder.module, dict.fromkeys([*uses.modules, *uses.fatal_modules]))
         yield from (grant for grant in (*listed, *modules) if grant and self._is_wanting(grant))
 
     def _is_wanting(self, grant: Grant) -> bool:

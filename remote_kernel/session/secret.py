@@ -27,9 +27,18 @@ def give_secret(session: Session, name: str, turn: Turn) -> str:
         receiver = executor.provider.name + (" (practice)" if session.practice else "")
         value = _obtain(name, f"{receiver}, and any code that cells run there,", turn)
         key = session.secret_keys.setdefault((name, value), f"{name} {secrets.token_hex(4)}")
-        session.translator.redactor.add(value)
-        executor.secrets = {other: kept for other, kept in executor.secrets.items() if other != key} | {key: value}
+        given = {key: value} | {f"{key} {index}": part for index, part in enumerate(_parts(value))}
+        for text in given.values():
+            session.translator.redactor.add(text)
+        executor.secrets = {other: kept for other, kept in executor.secrets.items() if other not in given} | given
     return f"Later cells on {receiver} find {name} in os.environ. It is hidden in their output."
+
+
+def _parts(value: str) -> list[str]:
+    """What gives it away though it was stripped, wrapped or parsed: the lines of a PEM key, the password in a URL."""
+    runs = re.findall(r"[\w+/-]{16,}", value.replace("\\n", " "))
+    passwords = re.findall(r"://[^/:@]*:([^/@]{4,})@", value)
+    return [part for part in dict.fromkeys([value.strip(), *runs, *passwords]) if part != value][:100]
 
 
 def _obtain(name: str, receiver: str, turn: Turn) -> str:
@@ -49,7 +58,7 @@ def _obtain(name: str, receiver: str, turn: Turn) -> str:
 def _check(name: str, value: str) -> None:
     if Wallet(find_home()).is_given_away_by(value):
         raise RefusedError(f"The value of {name} is your wallet's key or password, which never leaves this machine.")
-    if not SHORTEST <= len(value) <= LONGEST or re.search("[\0\ud800-\udfff]", value):
+    if not SHORTEST <= len(value.strip()) <= LONGEST or re.search("[\0\ud800-\udfff]", value):
         raise UsageError(
             f"A secret is text of {SHORTEST} to {LONGEST:,} characters; a shorter one could not be hidden in output. "
             "Set a value that is no secret with `%env`."

@@ -26,15 +26,15 @@ from ..providers import registry
 from ..providers.base import Provider
 from ..system.import_guard import guarded
 from ..system.waiting import Cancellation
-from ..wire.names import is_result
-from .builder import ResultBuilder
+from ..wire.names import is_result, secret_variables
+from .builder import FileUses, ResultBuilder
 from .checks import check_cell, check_job, unexpanded_variable
 from .mirror import Mirror
 
 if TYPE_CHECKING:
     from ..practice.server import Practice
 
-Remarks = Callable[[ResultBuilder], list[str]]  # further notices, on a cell that has run
+Remarks = Callable[[FileUses], list[str]]  # further notices, on a cell that has run
 
 
 class Session:
@@ -91,7 +91,7 @@ class Session:
             elif account.is_practice and account.yields_to_practice and not settings.asks_for_practice:
                 account.yields_to_practice = False
                 console.show(Notice("Practice was turned off, but holds here until a restart, so nothing is paid."))
-            return Turn(self.account, console, cancellation)
+            return Turn(self.account, console, cancellation, self.translator.redactor.hide)
 
     def rehearsal(self) -> "Session":
         """For `--practice` on one cell: a session beside this one, in play money, with variables of its own."""
@@ -266,7 +266,7 @@ class Session:
             raise
         finally:
             if builder.has_run:
-                for text in remarks(builder) if remarks else [builder.module_advice]:
+                for text in remarks(builder.files) if remarks else [builder.files.module_advice]:
                     turn.notice(text)
             turn.notices += result.notices
             if has_run and not turn.purse.paid:
@@ -307,7 +307,7 @@ class Session:
         given = cell.options
         env = given.env
         if executor.provider.capabilities.sets_environment:
-            env = {key.partition(" ")[0]: value for key, value in executor.secrets.items()} | env
+            env = secret_variables(executor.secrets) | env
         elif executor.secrets:
             turn.notice(f"{executor.provider.name} can give secrets only to Python cells, and not with --raw.")
         job = Job(cell.text, given.lang, given.stdin, given.args, given.compiler_options, env, given.timeout)
@@ -353,7 +353,7 @@ class Session:
                 new.choose_machine(gpu, lifetime, turn)
                 if conditions:
                     turn.purse.plan(Bill("This"))
-            left = dict.fromkeys(key.partition(" ")[0] for key in old.secrets if key not in new.secrets)
+            left = secret_variables({key: value for key, value in old.secrets.items() if key not in new.secrets})
             if is_moving:
                 told.append(_move_state(old, new, turn))
             elif new is not old:

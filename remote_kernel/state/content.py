@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
 from typing import BinaryIO
 from weakref import WeakValueDictionary
@@ -43,9 +44,22 @@ class Content:
         return sum(len(parcel.data) for parcel in self.parcels)
 
 
+def _new_digest() -> "hashlib.blake2b":
+    return hashlib.blake2b(digest_size=12)  # as the runner's
+
+
+def digest_of(path: str | Path) -> str:
+    """Empty if it cannot be read."""
+    try:
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, _new_digest).hexdigest()
+    except OSError:
+        return ""
+
+
 def read_content(path: str, limit: int, tick: Callable[[], None], earlier: Sequence[Parcel] = ()) -> Content | None:
     """None if it is over `limit` even when compressed. `earlier` are the parcels of its last version."""
-    digest = hashlib.blake2b(digest_size=12)
+    digest = _new_digest()
     parcels = []
     size = 0
     with open(path, "rb") as file:

@@ -17,6 +17,8 @@ _WRITES_ARGUMENT = re.compile(
 _WRITES_ITSELF = ("write_text", "write_bytes", "touch", "mkdir")
 _WRITES_SECOND = ("copy", "copy2", "copyfile", "urlretrieve")
 _GLOBS = {"glob": "", "iglob": "", "rglob": "**/"}
+_GLOB = re.compile(r"[\w./*-]*\*[\w./*-]*\.\w+")
+_COMMANDS = ("run", "call", "check_call", "check_output", "Popen", "popen")
 _SHELL_WORD = re.compile(r"""(>>?|(?<!\S)-[oO] )?\s*(?:"([^"]*)"|'([^']*)'|([^\s;|&<>()=]+))""")
 
 
@@ -46,6 +48,12 @@ def paths_in(source: str, is_shell: bool = False) -> Paths:
     return Paths(read, written, tuple(dict.fromkeys(finder.modules)))
 
 
+def globs_in(text: str) -> Paths:
+    """For a file of settings. A reader in C would expand those unseen."""
+    words = re.findall(r"[\w./*-]+", text[:MAX_CHARACTERS])
+    return Paths(tuple(word for word in words if len(word) < 250 and _GLOB.fullmatch(word)))
+
+
 def _called(node: ast.Call) -> str:
     return getattr(node.func, "attr", None) or getattr(node.func, "id", "")
 
@@ -61,7 +69,8 @@ class _Finder(ast.NodeVisitor):
         path = path.removeprefix("sqlite:///")
         # A star in prose, or one that stands for a whole unknown value, is no pattern.
         is_shaped = is_glob or "*" not in path or re.search(r"\w/|/\w|\*\.\w+$|\w.*\.\w+$", path)
-        if 0 < len(path) < 250 and path.isprintable() and is_shaped:
+        is_anywhere = not is_glob and path.startswith("*/") and is_pattern(path[2:].partition("/")[0])
+        if 0 < len(path) < 250 and path.isprintable() and is_shaped and not is_anywhere:
             self.found.setdefault(path, is_written)
             if path.startswith("*/") and not is_pattern(path[2:].partition("/")[0]):  # it may stand for this folder
                 self.found.setdefault(path[2:], is_written)
@@ -82,7 +91,7 @@ class _Finder(ast.NodeVisitor):
         path = self._path(node) if isinstance(node, ast.expr) else None
         if path is None:
             return super().visit(node)
-        self.note(path, is_written)
+        self.note(path, is_written, is_glob=isinstance(node, ast.Constant) and bool(_GLOB.fullmatch(path)))
         for quoted in re.findall(r"'([^']+)'", path[:10_000]):  # as in SQL
             self.note(quoted, is_written)
         return None
@@ -140,6 +149,8 @@ class _Finder(ast.NodeVisitor):
         texts = [each.value for each in call.args if isinstance(each, ast.Constant) and isinstance(each.value, str)]
         if name in ("run_line_magic", "run_cell_magic", "system", "getoutput") and texts:
             return self._magic(texts if name.endswith("magic") else ["system", *texts])
+        if name in _COMMANDS and call.args and " " in (command := self._path(call.args[0]) or ""):
+            self.shell(command)
         if name in ("import_module", "__import__"):
             self.modules += texts[:1]
         if name in _GLOBS and call.args:
@@ -151,7 +162,9 @@ class _Finder(ast.NodeVisitor):
         is_emptying = _opens_to_write(call)
         self._use(owner or call.func, is_written=name in _WRITES_ITSELF or is_emptying)
         for index, argument in enumerate([*call.args, *(keyword.value for keyword in call.keywords)]):
-            is_target = _WRITES_ARGUMENT.fullmatch(name) or (name in _WRITES_SECOND and index == 1)
+            is_target = (_WRITES_ARGUMENT.fullmatch(name) and not _adds(call)) or (
+                name in _WRITES_SECOND and index == 1
+            )
             self._use(argument, is_written=bool(is_target) or is_emptying or name in _WRITES_ITSELF)
         return None
 
@@ -213,6 +226,14 @@ def _joined(separator: str, parts: list[str]) -> str:
         text += separator if text else ""
         text += part.removeprefix("*") if text.endswith("*") else part
     return text[:10_000]
+
+
+def _adds(call: ast.Call) -> bool:
+    """Whether a writer may be keeping what the file holds."""
+    given = [keyword.value for keyword in call.keywords if keyword.arg in ("mode", "append", "if_exists")]
+    return _called(call) == "to_hdf" or any(
+        getattr(value, "value", "") not in ("w", "wb", "x", False) for value in given
+    )
 
 
 def _opens_to_write(call: ast.Call) -> bool:

@@ -111,9 +111,13 @@ def _spelling(name: str) -> _Spelling:
     return _Spelling(last, frozenset(_WORD.findall(last)), tuple(filter(None, parts)))
 
 
+def may_use_files(reach: Reach) -> bool:
+    return any(map(_USES_FILES.search, reach.words))
+
+
 def _uses_files(snapshot: Snapshot, reach: Reach) -> bool:
     """A module of the user's own may do anything."""
-    if any(map(_USES_FILES.search, reach.words)):
+    if may_use_files(reach):
         return True
     sources = (name for name in snapshot.files if name.endswith(".py")) if reach.modules else ()
     return any(part <= reach.modules for name in sources for part in _spelling(name).parts)

@@ -165,7 +165,11 @@ class Snapshot:
         self.wanted.update(names)
 
     def put_files(self, places: dict[str, Place | None], contents: Iterable[Content] = ()) -> None:
-        self._update(places, {each.digest: Group(each.parcels, each.size, set()) for each in contents})
+        groups = {each.digest: Group(each.parcels, each.size, set()) for each in contents}
+        for identity in groups.keys() & self.groups.keys():
+            groups[identity].names = self.groups[identity].names
+            self.bytes -= self.groups.pop(identity).bytes
+        self._update(places, groups)
         self.wanted -= {name for name, place in places.items() if not place}
 
     def lose_file(self, name: str, loss: Loss) -> None:

@@ -65,7 +65,7 @@ class Request(TypedDict):
     keep: bool  # the interpreter outlives the request
     cells: list[Order]
     state: State | None
-    secrets: dict[str, str]  # by a key that starts with the variable's name; the latest last
+    secrets: dict[str, str]  # see `names.secret_variables`; the latest last
     installable: dict[str, str]  # modules, each with the package to install when something imports it
     limits: Limits
 

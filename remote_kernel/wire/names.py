@@ -60,3 +60,8 @@ def aside(name: str, is_taken: Callable[[str], bool]) -> str:
         number += 1
         kept = f"{name}.from-sandbox-{number}"
     return kept
+
+
+def secret_variables(secrets: dict[str, str]) -> dict[str, str]:
+    """A secret's key is "NAME ID". That of a part of one, which is hidden too, has a third word."""
+    return {key.partition(" ")[0]: value for key, value in secrets.items() if key.count(" ") == 1}

@@ -68,14 +68,14 @@ rebuild.find(rebuild.FORMAT + 1, 'identity')
 def test_what_is_missing_is_known_from_the_error_and_not_from_its_words(cell, missing, advice):
     interpreter = Interpreter()
     interpreter.run(cell)
-    told = interpreter.builder
-    assert (*told.missing_files, *told.missing_modules) == missing and bool(told.module_advice) == advice
+    told = interpreter.builder.files
+    assert (*told.fatal_files, *told.fatal_modules) == missing and bool(told.module_advice) == advice
 
 
 def test_a_file_that_numpy_misses_is_known_too():
     interpreter = Interpreter()
     interpreter.run("import numpy; numpy.loadtxt('a' + '.txt')")
-    assert "a.txt" in interpreter.builder.missing_files
+    assert "a.txt" in interpreter.builder.files.fatal_files
 
 
 MAKE_SETS = """

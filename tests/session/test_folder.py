@@ -3,11 +3,14 @@
 import os
 import random
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
+from remote_kernel.session import reading
 from tests.support.book import write
 from tests.support.helpers import cli, notebook, paid, value
 
@@ -56,7 +59,10 @@ def test_a_glob_sees_all_its_matches_and_no_more(book):
     book.run("open('data/a.csv')", "y")
     cell = "import glob; sorted(glob.glob('data/*.csv'))"
     ran = book.run(cell, "y")
-    assert "'data/*.csv' (2 files, 2 B)" in ran.prompts[0] and ran.text == "['data/a.csv', 'data/b.csv']"
+    assert (
+        "'data/*.csv' (2 files, 2 B: data/a.csv, data/b.csv)" in ran.prompts[0]
+        and ran.text == "['data/a.csv', 'data/b.csv']"
+    )
     write({"data/c.csv": "c"})
     os.remove("data/a.csv")
     ran = book.run(cell)
@@ -281,3 +287,68 @@ def test_run_replaces_only_a_result_that_is_allowed_by_name(practice):
     name = notebook("open('out.csv', 'a').write('x')\n%sandbox download out.csv")
     assert "needs your yes" in cli("run", name, "--allow-file", "out.csv").stderr
     assert Path("out.csv").read_text() == before
+
+
+def test_a_downloaded_file_is_sent_back_only_if_edited_and_after_a_yes(book):
+    book.run("path = 'r.txt'; open(path, 'w').write('v1')"), book.run("%sandbox download r.txt", "y")
+    book.run("open(path, 'w').write('v2')")
+    os.utime("r.txt")
+    assert book.run("open('r.txt').read()").text == "'v2'"
+    write({"r.txt": "edited"})
+    ran = book.run("open(path).read()")
+    assert ran.text == "'v2'" and "r.txt is changed here since the download" in ran.said
+    assert book.run("open('r.txt').read(), open('r.txt.from-sandbox').read()", "y").text == "('edited', 'v2')"
+
+
+def test_a_download_into_a_followed_folder_undoes_no_edit_and_is_followed(book):
+    write({"data/in.csv": "v1"})
+    book.run("%sandbox upload data", "y"), book.run("open('data/new.csv', 'w').write('x')")
+    write({"data/in.csv": "v2"})
+    assert "replace" not in book.run("%sandbox download data", "y").prompts[0]
+    os.rename("data/new.csv", "data/b.csv")
+    assert book.run(EVERYTHING).text == "['data/b.csv', 'data/in.csv']" and Path("data/in.csv").read_text() == "v2"
+
+
+def test_an_upload_says_what_it_does_to_the_sandboxs_own_files(book):
+    write({"model": "old"})
+    book.run("open('model', 'w').write('trained')")
+    assert "kept there as model.from-sandbox" in book.run("%sandbox upload model", "y").said
+    book.run("open('model', 'a').write('!')")
+    assert "undoes what cells changed in model" in book.run("%sandbox upload model", "y").prompts[0]
+    assert book.run("open('model').read(), open('model.from-sandbox').read()").text == "('old', 'trained')"
+
+
+def test_a_folder_in_a_variable_does_not_offer_the_others(book):
+    write({"data/a.csv": "", "private/a.csv": ""})
+    book.run("from pathlib import Path; D = Path('data')", "y")
+    assert not book.run("list(D.glob('*.csv')), (D / 'a.csv').read_text(), [D / f'{n}.csv' for n in 'a']").said
+
+
+def test_a_glob_in_a_settings_file_is_offered_with_it(book):
+    write({"job.json": '{"inputs": "data/*.csv"}', "data/a.csv": ""})
+    assert "'data/*.csv' (1 file" in book.run("open('job.json')", "y").prompts[0]
+
+
+def test_a_map_says_what_it_missed(sandbox, capsys):
+    write({"a.csv": ""})
+    assert sandbox().map("import os; os.path.exists(name)", name=["a.csv"])[0].text == "False"
+    assert "%sandbox upload a.csv" in capsys.readouterr().err
+
+
+def test_an_open_database_sees_a_local_change(open_book):
+    book = open_book("blockrun")
+    with closing(sqlite3.connect("my.db", isolation_level=None)) as local:
+        local.execute("create table t (x)")
+        count = "db.execute('select count(*) from t').fetchone()"
+        assert book.run(f"import sqlite3; db = sqlite3.connect('my.db'); {count}", "y").text == "(0,)"
+        local.execute("insert into t values (1)")
+    assert book.run(count).text == "(1,)"
+
+
+def test_a_folder_that_outgrows_the_limit_stops_no_cell(book, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_FILES", 2)
+    write({"data/a": ""})
+    book.run("%sandbox upload data", "y")
+    write({"data/b": "", "data/c": ""})
+    ran = book.run("1 + 1")
+    assert ran.text == "2" and "did not reach this cell. With 'data', that is over 2 files" in ran.said

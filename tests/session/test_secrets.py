@@ -1,5 +1,6 @@
 """A secret reaches the cells of one provider, and shows up nowhere else."""
 
+import json
 import os
 import zlib
 from pathlib import Path
@@ -115,3 +116,23 @@ def test_a_secret_that_a_table_cut_short_is_hidden_too():
     redactor = Redactor()
     redactor.add(TOKEN)
     assert redactor.hide(f"0  {TOKEN[:14]}...  hf_Zq81<other...") == "0  ***...  hf_Zq81<other..."
+
+
+def test_its_lines_and_fields_are_hidden_too(book, monkeypatch):
+    lines = ["MIIEvQIBADANBgkqhkiG9w0B", "AQEFAASCBKcwggSjAgEAAoIB"]
+    monkeypatch.setenv("ACCOUNT", json.dumps({"key": "\n".join(lines), "db": "postgres://me:hunter22@host"}) + "\n")
+    book.run("%sandbox secret ACCOUNT", "y")
+    cells = (
+        "import json, os; fields = json.loads(os.environ['ACCOUNT']); print(fields['key']); fields",
+        "!echo $ACCOUNT",
+    )
+    shown = repr([book.run(cell) for cell in cells]) + all_that_is_kept(book)
+    assert "postgres://me:***@" in shown and not [part for part in (*lines, "hunter22") if part in shown]
+    assert book.run("len(fields['key'])").text == "49"
+
+
+def test_a_file_that_held_it_can_be_uploaded_where_it_was_not_given(open_book):
+    book = open_book("sandboxd")
+    book.run("%sandbox secret KEY", TOKEN), book.run("import os; open('c', 'w').write(os.environ['KEY'])")
+    book.run("%sandbox download c", "y"), book.run("%sandbox use execbox"), book.run("%sandbox upload c", "y")
+    assert book.run(CHECK.format("open('c').read()")).text == RIGHT

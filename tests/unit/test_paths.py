@@ -23,6 +23,12 @@ from remote_kernel.state.paths import paths_in
         ("print('*', a / b, f'{a}/{b}', f'{n}s', frame['data'], {'data': 1}, folder.glob('*'))", "", ""),
         ("out = 'a.png'; plt.savefig(out); Path('b').open(mode); gzip.open('c', mode=w)", "b c", "a.png"),
         ("x = 1 if open('a', 'wb') else open('w')", "w", "a wb"),
+        (
+            "d.to_csv('a', mode=m); d.to_hdf('b'); subprocess.run(f'wc {x}.csv', shell=True)",
+            "a b wc *.csv wc *.csv",
+            "",
+        ),
+        ("root.glob('*.csv'), load(f'{root}/{n}.csv'), load('*/*.txt')", "*/*.txt", ""),
         ("%time rows = load('a.csv')", "a.csv", ""),
         ("!sort data/*.csv >out; wc 'out'", "sort data/*.csv wc", "out"),
         ("%%writefile m.py\nopen('a')", "", "m.py"),

@@ -37,4 +37,4 @@ def run_command(given: Namespace, session: Session, folder: Folder, turn: Turn) 
             answer = Answer("All variables, files and secrets in the sandbox are forgotten.")
         case _:
             answer = Answer(HELP, f"<pre>{HELP}</pre>")
-    turn.console.show(answer)
+    turn.console.show(Answer(turn.hide(answer.text), turn.hide(answer.html)))

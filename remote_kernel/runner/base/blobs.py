@@ -6,6 +6,7 @@ import zlib
 from typing import Iterable
 
 from ...wire import frames
+from ...wire.names import secret_variables
 
 secrets: dict[str, str] = {}  # see `Request`
 
@@ -34,4 +35,4 @@ def hide(text: str) -> str:
 
 
 def environment() -> dict[str, str]:
-    return {key.partition(" ")[0]: value for key, value in secrets.items()}
+    return secret_variables(secrets)

@@ -38,7 +38,7 @@ class Folder:
     def receive(self, state: State, places: dict[str, tuple[str, Any]], contents: dict[str, bytes]) -> None:
         self.is_busy = True
         for name, digest in state["outdated"].items():
-            self._attempt(name, self._remove, digest)
+            self._attempt(name, self._remove, digest, places.get(name, [""])[0] in contents)
         for name, place in places.items():
             self._attempt(name, self._restore, place, contents.get(place[0]))
         self.unlinked = (self.unlinked - places.keys() - state["outdated"].keys()) | set(state["held"])
@@ -64,11 +64,14 @@ class Folder:
         except OSError as error:
             channel.notice(f"`{bare(name)}` could not be put in place: {error.strerror}.")
 
-    def _remove(self, name: str, path: str, digest: str) -> None:
-        """Content that the client has not seen is set aside."""
+    def _remove(self, name: str, path: str, digest: str, is_rewritten: bool) -> None:
+        """Content that the client has not seen is set aside. A file is rewritten in place, as it may be open."""
         self.places.pop(name, None)
-        if os.path.islink(path) or (os.path.isfile(path) and self._digest(name, path) == digest):
+        if os.path.islink(path):
             os.remove(path)
+        elif os.path.isfile(path) and self._digest(name, path) == digest:
+            if not is_rewritten or _lstat(path).st_nlink > 1 or not os.access(path, os.W_OK):
+                os.remove(path)
         elif os.path.isfile(path):
             kept = aside(path, os.path.lexists)
             os.rename(path, kept)
@@ -102,7 +105,7 @@ class Folder:
             self.places[name] = place
             return
         os.makedirs(path if group == FOLDER else os.path.dirname(path), exist_ok=True)
-        if group != FOLDER and os.path.lexists(path):
+        if os.path.islink(path) or (group == LINK and os.path.lexists(path)):
             os.remove(path)
         if group == LINK:
             os.symlink(detail, path)
@@ -123,8 +126,9 @@ class Folder:
     def _write(self, name: str, path: str, place: tuple[str, Any], blob: bytes) -> tuple[str, Any]:
         mode, modified = map(int, place[1].split())
         try:
-            with open(path, "wb") as file:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT), "wb") as file:
                 file.writelines(blobs.expand(blob))
+                file.truncate()
         except (OSError, ValueError, ImportError) as error:  # a part of it must not pass for the file
             os.remove(path)
             problem = f"The file `{bare(name)}` cannot be had in this sandbox: {error}."

@@ -157,7 +157,9 @@ class Bench:
             self.measure(full, setup)
             for kernel in (full, empty):
                 self.measure(kernel, "n = 1")
-            times = [[self.measure(kernel, "n += 1").seconds for kernel in (full, empty)] for _ in range(9)]
+            times = []
+            while len(times) < 11 and (len(times) < 3 or sum(map(sum, times)) < 10):
+                times.append([self.measure(kernel, "n += 1").seconds for kernel in (full, empty)])
         return tuple(map(statistics.median, zip(*times, strict=True)))
 
     def growth(self):

@@ -96,6 +96,10 @@ class Executor(ABC):
         """The further calls that such a job takes, for the part of its cargo that it does not share."""
         return 0
 
+    def doubt_what_was_stored(self) -> None:
+        """Such a job did not start: a cell may have deleted what was sent ahead of it."""
+        return
+
     def choose_machine(self, gpu: str, lifetime: float | None, turn: Turn) -> None:
         """For the sandboxes that are bought from now on."""
         return

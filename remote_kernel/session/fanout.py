@@ -59,6 +59,7 @@ class FanOut:
         self.results: list[Result] = []
         self.queue: deque[Sequence[Task]] = deque()
         self.files = FileUses()
+        self.is_store_in_doubt = False
         self.done = 0
         self.failures = 0
         self.idle_rounds = 0  # in a row, each with a sandbox that ended before any job ran
@@ -139,6 +140,7 @@ class FanOut:
                 builder.result.notices += filter(None, [builder.files.module_advice])
                 self.files.add(builder.files)
             except UnexpectedReplyError as error:
+                self.is_store_in_doubt |= isinstance(error, report.NoResultError)
                 builder.result.fail(safe_error(type(error).__name__, str(error)))
 
         own_bytes = len(template.cargo.own) - template.cells[0].input_bytes + cell.input_bytes
@@ -158,6 +160,8 @@ class FanOut:
                     self.turn.notice("Two sandboxes ended before a job could start. Try again later.")
                     self.queue.clear()
         finally:
+            if self.is_store_in_doubt:
+                self.executor.doubt_what_was_stored()
             sent = [result for result in self.results if result.status != "not run"]
             for result in sent:
                 result.charge(round(self.turn.purse.paid / len(sent)), round(self.turn.purse.undecided / len(sent)))

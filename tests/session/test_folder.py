@@ -352,3 +352,12 @@ def test_a_folder_that_outgrows_the_limit_stops_no_cell(book, monkeypatch):
     write({"data/b": "", "data/c": ""})
     ran = book.run("1 + 1")
     assert ran.text == "2" and "did not reach this cell. With 'data', that is over 2 files" in ran.said
+
+
+def test_watching_for_files_leaves_os_as_it_was(book):
+    write({"notes.txt": ""})
+    cell = "import functools, os, pickle; cached = functools.lru_cache(None)(os.stat); pickle.loads(pickle.dumps(os.stat)) is os.stat"
+    assert (
+        book.run(cell).text == "True"
+        and book.run("cached('/').st_size >= 0, os.stat.__qualname__").text == "(True, 'stat')"
+    )

@@ -119,3 +119,12 @@ def test_a_file_past_the_limit_is_refused_unread(box, practice):
         box.upload("data")
     assert not charged(practice)
     os.remove("data")
+
+
+def test_a_maps_items_fall_back_together_and_a_spoilt_store_costs_one_map(box, practice):
+    practice.misbehave("blockrun", *[lambda s, r: s.post(r) if r.body.isascii() else Reply(400, {})] * 60)
+    items = [random.Random(seed).randbytes(120_000) for seed in range(3)]
+    assert [result.text for result in box.map("len(x)", x=items)] == ["120000"] * 3
+    value(box, "1")
+    value(box, f"import os; os.truncate({box._session.executor().relay.store_path!r}, 0)")
+    assert [box.map("len(x)", x=items[:1], fresh=True)[0].ok for _ in range(2)] == [False, True]

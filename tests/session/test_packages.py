@@ -61,3 +61,10 @@ def test_a_module_of_the_users_comes_before_a_package(open_book):
 
 def test_a_maps_items_install_it_once_between_them(box):
     assert [result.text for result in box.map("import yaml; yaml.safe_load(str(x))", x=range(4))] == list("0123")
+
+
+def test_threads_and_probes_get_their_packages(open_book):
+    book = open_book("blockrun")
+    threads = "from concurrent.futures import ThreadPoolExecutor as P; len(list(P(2).map(__import__, names)))"
+    assert book.run(f"%%sandbox --timeout 30\nnames = ['ya' + 'ml', 'jin' + 'ja2']; {threads}").text == "2"
+    assert book.run("from importlib import metadata; bool(metadata.version('requ' + 'ests'))").text == "True"

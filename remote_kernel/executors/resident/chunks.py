@@ -53,8 +53,10 @@ class Chunks:
         """From the failure of a call that carried `length` bytes. Returns a notice if the next can do better."""
         limits = self.provider.limits
         is_refusal = not isinstance(error, UnknownOutcomeError)
-        if length > self.plain_bytes and limits.dense_chunk_bytes:
-            is_suspect = not self.is_dense_proven and error.status not in _NOT_ABOUT_THE_TEXT
+        if length > self.plain_bytes:  # another call may have found out first
+            is_suspect = (
+                not (self.is_dense_proven and limits.dense_chunk_bytes) and error.status not in _NOT_ABOUT_THE_TEXT
+            )
             self._dense_failures += is_suspect
             is_to_blame = is_suspect and (is_refusal or self._dense_failures > 1)
             if not (isinstance(error, Garbled) or error.status == 413 or is_to_blame):

@@ -321,6 +321,9 @@ class Resident(Follower):
         head = own_bytes - self._job_bytes
         return self.leases.chunks.count(head + 100) if head > 0 else 0
 
+    def doubt_what_was_stored(self) -> None:
+        _store_of(self.interior).forget()
+
     def call_for(self, jobs: list[Job]) -> Call:
         return self.provider.request_in(self.relay.lease.sandbox_id, jobs, self.token if self.keeps_state else "")
 

@@ -27,9 +27,12 @@ class LostFileError(Missing):
 class _Asking:
     """In the place of a function of `os` that has no audit event. A class, as old `pathlib` would bind a function."""
 
-    def __init__(self, lookups: Lookups, name: str) -> None:
-        self.lookups, self.__name__, self.__wrapped__ = lookups, name, getattr(os, name)
-        self.__doc__ = self.__wrapped__.__doc__
+    lookups: Lookups
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = self.__qualname__ = name
+        self.__wrapped__ = getattr(os, name)
+        self.__module__, self.__doc__ = "os", self.__wrapped__.__doc__
         for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids):
             if self.__wrapped__ in functions:
                 functions.add(self)
@@ -41,7 +44,7 @@ class _Asking:
         return self.__wrapped__(path, *arguments, **options)
 
     def __reduce__(self) -> Any:
-        return getattr, (os, self.__name__)
+        return self.__name__
 
     def __repr__(self) -> str:
         return repr(self.__wrapped__)
@@ -52,8 +55,9 @@ class Lookups:
         self.folder = folder
         self.noted: dict[str, dict[str, None]] = {"missed": {}, "patterns": {}, "modules": {}}
         self._lstat = os.lstat
+        _Asking.lookups = self
         for name in ("stat", "lstat", "access"):
-            setattr(os, name, _Asking(self, name))
+            setattr(os, name, _Asking(name))
         imports.on_missing.append(self._miss_module)
 
         def audit(event: str, arguments: Any) -> None:  # called for every `id()`, too

@@ -29,6 +29,7 @@ def _reduce_frame(frame: Any, notes: Notes, pandas: Any) -> Any:
         source = frame.copy(deep=True)
         source._mgr.axes = list(frame._mgr.axes)
     *recipe, state = source.__reduce_ex__(4)[:3]
+    state["_metadata"] = list(state.get("_metadata", ()))  # the class's own, which would join all frames in one group
     return (*recipe, {**{name: item for name, item in vars(frame).items() if name[0] != "_"}, **state})
 
 

@@ -71,6 +71,8 @@ def reduce(value: Any, notes: Notes) -> Any:
         notes.kinds[kind] = not (is_importable(kind) or is_native(kind))
         if package_of(kind.__module__) not in ("__main__", package_of(__name__)):
             notes.modules.add(package_of(kind.__module__))
+    if kind.__name__.endswith(("cython_function_or_method", "cython_function")) and is_importable(value):
+        return _by_name(value.__module__, value.__qualname__, notes, NotImplemented)  # shared, but it joins no values
     if kind is types.BuiltinFunctionType:
         notes.modules.add(package_of(value.__module__))
     is_users = notes.kinds[kind]

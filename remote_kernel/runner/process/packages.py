@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import _thread
+import fcntl
+import importlib
 import os
 import sys
 from typing import Any
@@ -27,7 +30,7 @@ class Installer:
 
     def __init__(self) -> None:
         self.packages: dict[str, str] = {}  # by module
-        self.is_looking = False
+        self.looking: set[int] = set()  # threads
         self.added: list[str] = []
         self.problems: list[str] = []
 
@@ -37,35 +40,44 @@ class Installer:
             sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in self.packages or self.is_looking:
+        """This holds the lock on all imports, so it must not wait for an install."""
+        if name not in self.packages or _thread.get_ident() in self.looking or target:
             return None
-        with _turn_to_install():  # a map's other items share the sandbox
-            return Spec(name, self) if self._lacks(name) else None
+        try:
+            with _turn_to_install(waits=False):
+                return Spec(name, self) if self._lacks(name) else None
+        except BlockingIOError:  # it may be half there: a map's other items share the sandbox
+            return Spec(name, self)
+
+    def find_distributions(self, context: Any = None) -> tuple[()]:
+        """What seems to be there has a version, too."""
+        wanted = (getattr(context, "name", None) or "").lower().replace("_", "-")
+        self.install([name for name, package in self.packages.items() if package == wanted])
+        return ()
 
     def create_module(self, spec: Any) -> None:
         return None
 
     def exec_module(self, module: Any) -> None:
-        import importlib
-
         name = module.__name__
         sys.modules.pop(name, None)
         self.install([name])
-        if self._lacks(name):
-            self.packages.pop(name, None)  # so that pip is not asked at every import
+        self.packages.pop(name, None)  # so that pip is not asked at every import
         vars(module).update(vars(importlib.import_module(name)))
 
     def _lacks(self, name: str) -> bool:
         from importlib.util import find_spec
 
-        self.is_looking = True
+        self.looking.add(_thread.get_ident())
         try:
             return name not in sys.modules and not find_spec(name)
         finally:
-            self.is_looking = False
+            self.looking.discard(_thread.get_ident())
 
     def install(self, modules: list[str]) -> None:
-        with _turn_to_install():
+        if not modules:
+            return
+        with _turn_to_install(waits=True):
             missing = [self.packages[name] for name in modules if name in self.packages and self._lacks(name)]
             problem = _pip(missing) if missing else ""
         if problem:
@@ -77,12 +89,13 @@ class Installer:
 installer = Installer()
 
 
-def _turn_to_install() -> Any:
-    import fcntl
-    import importlib
-
+def _turn_to_install(*, waits: bool) -> Any:
     lock = open(f"/tmp/installing-{os.stat(sys.prefix).st_ino}", "w")
-    fcntl.flock(lock, fcntl.LOCK_EX)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
+    except BaseException:
+        lock.close()
+        raise
     importlib.invalidate_caches()
     return lock
 
@@ -97,7 +110,6 @@ def provide(pinned: list[str], modules: list[str]) -> None:
 
 def _pip(requirements: list[str], *options: str) -> str:
     """What went wrong, if anything."""
-    import importlib
     import subprocess
 
     command = [sys.executable, "-m", "pip", "install", "--quiet", *options, *requirements]

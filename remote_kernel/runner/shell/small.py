@@ -18,9 +18,9 @@ RESULTS_KEPT = 5
 
 class Results(dict):  # type: ignore[type-arg]
     def __missing__(self, number: int) -> Any:
-        if f"_{number}" not in shell.user_ns:
+        if f"_{number}" not in namespace.user_ns:
             raise KeyError(f"{number}: a sandbox keeps the last {RESULTS_KEPT} results; name what you need")
-        return present(shell.user_ns[f"_{number}"])
+        return present(namespace.user_ns[f"_{number}"])
 
 
 class Events:
@@ -41,7 +41,6 @@ class ZMQInteractiveShell:
     colors = "neutral"
 
     def __init__(self) -> None:
-        self.user_ns = self.user_global_ns = namespace.user_ns
         self.config = namespace.config
         self.events = Events()
         self.execution_count = 0
@@ -81,7 +80,7 @@ class ZMQInteractiveShell:
             return self._run_awaiting(codes)
         value = None
         for code in codes:
-            value = eval(code, self.user_ns, scope)
+            value = eval(code, namespace.user_ns, scope)
         return value
 
     def _run_awaiting(self, codes: list[Any]) -> Any:
@@ -89,7 +88,7 @@ class ZMQInteractiveShell:
 
         async def run() -> Any:
             for code in codes:
-                value = eval(code, self.user_ns)
+                value = eval(code, namespace.user_ns)
                 if code.co_flags & COROUTINE:
                     value = await value
             return value
@@ -103,7 +102,7 @@ class ZMQInteractiveShell:
             task.cancel()
 
     def _show_result(self, value: Any) -> None:
-        names = self.user_ns
+        names = namespace.user_ns
         numbered = sorted((int(name[1:]), name) for name in names if name[:1] == "_" and name[1:].isdecimal())
         # Like IPython, leave the underscores alone once the user has assigned to `_`.
         if "_" not in names or (numbered and is_same(names["_"], names[numbered[-1][1]])):
@@ -127,10 +126,16 @@ class ZMQInteractiveShell:
                 show_error(error)
 
     def ev(self, expression: str) -> Any:
-        return present(eval(expression, self.user_ns))
+        return present(eval(expression, namespace.user_ns))
 
     def enable_gui(self, gui: Any = None) -> None:
         pass
+
+    @property
+    def user_ns(self) -> dict[str, Any]:
+        return namespace.main.__dict__  # which notes that every variable is within reach
+
+    user_global_ns = user_ns
 
     @property
     def display_formatter(self) -> Any:

@@ -14,7 +14,7 @@ from ..wire import envelope
 from ..wire.alphabets import BASE85, DENSE
 from .base import Capabilities, Leasing, Limits, arguments, as_json, exit_error, stdin_text
 
-STRING, STRINGS = 2000, 29  # what is left after `python`, `-c` and a program
+STRING, STRINGS = 2000, 30  # what is left after `python`, and `-c` joined to a program
 EXEC_SECONDS = 60  # always asked for: the price is flat, and the wait for a container's start comes out of it
 _FEE = 1_000
 # The flat price up to 300 s, and the hourly rate beyond it
@@ -105,7 +105,7 @@ class BlockRun(Leasing):
 
     def execute(self, sandbox_id: str, program: str, text: str, seconds: float, deadline: int | None = None) -> Call:
         step = _step(text)
-        command = ["python", "-c", program, *(text[at : at + step] for at in range(0, len(text), step))]
+        command = ["python", f"-c{program}", *(text[at : at + step] for at in range(0, len(text), step))]
         body = {"sandbox_id": sandbox_id, "command": command, "timeout": deadline or EXEC_SECONDS}
         return Call(self.name, _PATH + "exec", as_json(body), self.price, seconds, patience=EXEC_SECONDS + 30)
 

@@ -34,10 +34,9 @@ def without_secrets(content: bytes, secrets: dict[str, str], limit: int) -> byte
     return piece(ZLIB, compress([content], limit))
 
 
-def expand(blob: bytes, secrets: dict[str, str], limit: int) -> Iterator[bytes]:
-    """Raises ValueError if it is damaged, or holds more than `limit` bytes."""
-    for kind, body in _split(blob):
-        part = _expand(kind, body, secrets, limit)
+def expand(blob: bytes, secrets: dict[str, str], limit: int, each: Any = map) -> Iterator[bytes]:
+    """Raises ValueError if it is damaged, or holds more than `limit` bytes. `each` may be a pool's `map`."""
+    for part in each(lambda piece: _expand(piece[0], piece[1], secrets, limit), _split(blob)):
         limit -= len(part)
         if limit < 0:
             raise ValueError("it is longer than it was said to be")

@@ -65,7 +65,7 @@ def _refusing(status):
 def _changing(change):
     def pass_on(service, request):
         body = request.json()
-        body["command"][3:] = map(change, body["command"][3:])
+        body["command"][2:] = map(change, body["command"][2:])
         return service.post(Request(request.path, request.headers, json.dumps(body).encode()))
 
     return pass_on

@@ -212,15 +212,15 @@ class Gateway:
         return 200, {"stdout": stdout[: self.stdout_limit], "returncode": 0}
 
     def _relay(self, box, command):
-        lines = dict(line.split("=", 1) for line in command[2].split("\n") if line.startswith(("STORE,", "D,")))
+        lines = dict(line.split("=", 1) for line in command[1][2:].split("\n") if line.startswith(("STORE,", "D,")))
         if "STORE,OFFSET,SIZE,CRC" in lines:
             _, offset, size, _ = ast.literal_eval(lines["STORE,OFFSET,SIZE,CRC"])
             box.store.extend(bytes(max(0, offset - len(box.store))))
-            box.store[offset : offset + size] = _decoded(command[3:], size)
+            box.store[offset : offset + size] = _decoded(command[2:], size)
         if "D,SEQUENCE,ASK" not in lines:
             return ""
         folder, sequence, question = ast.literal_eval(lines["D,SEQUENCE,ASK"])
-        start = "Popen" in command[2]
+        start = "Popen" in command[1]
         asked = json.loads(question)
         verb, marker, wait, usable = (asked[key] for key in ("verb", "marker", "wait", "usable"))
         if folder not in box.supervisors and not start:

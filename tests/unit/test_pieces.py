@@ -32,7 +32,7 @@ def test_the_longest_relay_call_fits():
     question |= {"first_event": 0, "cargo": (10**10, 10**6), "cargo_crc": 2**32, "position": 0, "length": 5_100_000}
     chunk = bytes(limits.dense_chunk_bytes)
     program = envelope.storing_program(f"{folder}/store", 10**10, chunk, alphabets.DENSE)
-    assert len(program + envelope.asking_program(folder, question, start=True)) <= blockrun.STRING
+    assert len("-c" + program + envelope.asking_program(folder, question, start=True)) <= blockrun.STRING
     assert len(alphabets.DENSE.encode(chunk)) == blockrun.STRING * blockrun.STRINGS
 
 

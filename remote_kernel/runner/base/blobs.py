@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from typing import Iterable
+from typing import Iterator
 
 from ...wire import frames
 from ...wire.names import secret_variables
@@ -20,12 +20,19 @@ def compress(chunks: list[bytes], limit: int) -> bytes:
     return pieces.without_secrets(b"".join(chunks), secrets, limit)
 
 
-def expand(blob: bytes) -> Iterable[bytes]:
+def expand(blob: bytes) -> Iterator[bytes]:
     if blob[:1] == b"x":  # the usual kind, which is not worth compiling `pieces` for
-        return [zlib.decompress(blob)]
+        yield zlib.decompress(blob)
+        return
     from ...wire import pieces
 
-    return pieces.expand(blob, secrets, 1 << 40)
+    if len(blob) < 1_000_000:
+        yield from pieces.expand(blob, secrets, 1 << 40)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(2) as pool:
+        yield from pieces.expand(blob, secrets, 1 << 40, pool.map)
 
 
 def hide(text: str) -> str:

@@ -19,6 +19,7 @@ from ..wire import pieces
 from ..wire.envelope import Parcel
 
 SMALL_BYTES = 64_000  # below this, bzip2 gains nothing
+SAMPLE_BYTES = 200_000
 # Larger pieces compress better, and one of a table must still fit in the few calls that an edit may cost.
 _PIECE_SIZES = {"avg_size": 1 << 18, "min_size": 1 << 17, "max_size": 1 << 19}
 _THREADS = min(8, os.cpu_count() or 1)
@@ -79,10 +80,13 @@ def _parcels(file: BinaryIO, earlier: list[Piece]) -> Iterator[tuple[bytes, Parc
     if len(start) < SMALL_BYTES:
         yield start, Parcel(zlib.compress(start))
         return
+    # Long runs in a column slow bzip2 down threefold, so columns must earn their keep.
+    sample = start + file.read(SAMPLE_BYTES)
+    by_columns = len(_compress(sample, by_columns=True)) < 0.96 * len(_compress(sample, by_columns=False))
     ahead: deque[tuple[bytes, Future[Piece]]] = deque()
     with ThreadPoolExecutor(_THREADS) as pool:
         for plain in _cut(file, earlier):
-            ahead.append((plain, pool.submit(_piece, plain)))
+            ahead.append((plain, pool.submit(_piece, plain, by_columns)))
             if len(ahead) > 2 * _THREADS:
                 plain, parcel = ahead.popleft()
                 yield plain, parcel.result()
@@ -122,24 +126,24 @@ def _key(plain: bytes) -> bytes:
     return hashlib.blake2b(plain, digest_size=16).digest()
 
 
-def _piece(plain: bytes) -> Piece:
+def _piece(plain: bytes, by_columns: bool) -> Piece:
     key = _key(plain)
-    piece = _compressed[key] = _compressed.get(key) or Piece(_compress(plain), key, len(plain))
+    piece = _compressed[key] = _compressed.get(key) or Piece(_compress(plain, by_columns), key, len(plain))
     return piece
 
 
-def _compress(plain: bytes) -> bytes:
+def _compress(plain: bytes, by_columns: bool) -> bytes:
     if all(len(zlib.compress(part, 1)) > 0.98 * len(part) for part in (plain[:8000], plain)):
         return pieces.piece(pieces.PLAIN, plain)
     separator, columns = _table_shape(plain)
-    if columns:
+    if by_columns and columns:
         body = bz2.compress(pieces.by_columns(plain, separator, columns))
         return pieces.piece(pieces.TABLE, separator + bytes([columns]) + body)
     return pieces.piece(pieces.BZIP2, bz2.compress(plain))
 
 
 def _table_shape(text: bytes) -> tuple[bytes, int]:
-    """No columns unless it is a regular table of short fields, which compresses about a tenth better by columns."""
+    """No columns unless it is a regular table of short fields, which often compresses better by columns."""
     body = text[text.find(b"\n") + 1 : text.rfind(b"\n") + 1]  # a piece starts and ends anywhere in a row
     first_row = body[: body.find(b"\n")]
     separator = max((b",", b"\t", b";", b"|"), key=first_row.count)

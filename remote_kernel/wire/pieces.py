@@ -36,9 +36,10 @@ def without_secrets(content: bytes, secrets: dict[str, str], limit: int) -> byte
 
 def expand(blob: bytes, secrets: dict[str, str], limit: int, each: Any = map) -> Iterator[bytes]:
     """Raises ValueError if it is damaged, or holds more than `limit` bytes. `each` may be a pool's `map`."""
+    length = 0
     for part in each(lambda piece: _expand(piece[0], piece[1], secrets, limit), _split(blob)):
-        limit -= len(part)
-        if limit < 0:
+        length += len(part)
+        if length > limit:
             raise ValueError("it is longer than it was said to be")
         yield part
 

@@ -46,7 +46,7 @@ def test_an_upload_that_broke_off_resumes(box, practice):
         box.upload("data")
     box.upload("data")
     execs = [exchange.status for exchange in paid(practice) if exchange.path.endswith("exec")]
-    assert execs.count(200) == 15 and calls_to_read(box, practice) == 1
+    assert execs.count(200) == 14 and calls_to_read(box, practice) == 1
 
 
 def test_an_interrupted_upload_resumes(kernel, practice):

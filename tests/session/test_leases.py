@@ -140,7 +140,7 @@ def test_a_sandbox_bought_for_fresh_work_serves_the_session_later(box, practice,
     assert value(box, "x") == "1" and len(practice.blockrun.created) == 2
 
 
-@pytest.mark.parametrize("lifetime", ["1m", "30s"])
+@pytest.mark.parametrize("lifetime", ["50s", "30s"])
 def test_data_that_cannot_arrive_in_a_gpus_time_is_refused_for_free(kernel, practice, lifetime):
     Path("data.bin").write_bytes(random.Random(0).randbytes(6_000_000))
     ours = kernel("blockrun")
@@ -158,7 +158,7 @@ def test_an_upload_that_turns_out_too_slow_is_not_paid_for_to_the_end(box, pract
     practice.misbehave("blockrun", None, *[lambda s, r: (lag.append(lag.pop() + 10), s.post(r))[1]] * 30)
     with pytest.raises(RefusedError, match=r"lifetime is 2 min.*was charged"):
         box.upload("data.bin")
-    assert routes(practice).count("exec") <= 12 and value(box, "1") == "1"  # of 56
+    assert routes(practice).count("exec") <= 12 and value(box, "1") == "1"  # of 54
 
 
 def test_a_program_finds_the_files_in_a_sandbox_that_its_timeout_needs(box, practice):

@@ -25,6 +25,10 @@ CELLS = [
     'from IPython.display import Math\nMath(r"\\sum_i c_i p_i = 481")',
     "%sandbox status",
 ]
+LAB_SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false"},
+    "completer-extension/manager": {"providerTimeout": 30_000},  # Lab drops a reply after 1 s, which load can pass
+}
 
 
 @pytest.fixture
@@ -52,9 +56,10 @@ def lab(home, tmp_path):
         ),
     ]
     env = os.environ | {"JUPYTER_CONFIG_DIR": str(tmp_path / "config")}
-    overrides = tmp_path / "config/lab/user-settings/@jupyterlab/apputils-extension/notification.jupyterlab-settings"
-    overrides.parent.mkdir(parents=True)
-    overrides.write_text(json.dumps({"fetchNews": "false"}))
+    for name, settings in LAB_SETTINGS.items():
+        path = tmp_path / f"config/lab/user-settings/@jupyterlab/{name}.jupyterlab-settings"
+        path.parent.mkdir(parents=True)
+        path.write_text(json.dumps(settings))
     with subprocess.Popen([sys.executable, "-m", "jupyterlab", *options], env=env, stderr=subprocess.DEVNULL) as server:
         try:
             until(lambda: is_listening(port), 60)

@@ -14,11 +14,12 @@ from ..model.units import listing
 from ..payment.bill import Bill, Condition, Item
 from ..payment.call import Call, Response
 from ..providers.base import Provider
+from ..providers.registry import LEASING
 from ..state.snapshot import Loss, Snapshot, loss_notices
 from ..wire.envelope import Cargo, Parcel
 from ..wire.messages import Event, Report
-from ..wire.names import bare
-from .packing import Load
+from ..wire.names import bare, is_library, is_module
+from .packing import Load, orders
 from .report import ends
 from .turn import Turn
 
@@ -69,7 +70,9 @@ class Executor(ABC):
         self.secrets: dict[str, str] = {}  # that its cells are given
         self.watches_files = False  # there are local files that they might look for in vain
         self.token = secrets.token_hex(6)
+        self.workspace = self.token  # names the working directory
         self.flight: Flight | None = None
+        self._forgotten: dict[str, Loss] = {}  # of libraries, before the latest call
 
     @abstractmethod
     def launch(self, cells: list[Cell], turn: Turn) -> None:
@@ -182,10 +185,17 @@ class Executor(ABC):
         """From here on the snapshot is all there is."""
         self.flight = None
 
-    def take_over(self, snapshot: Snapshot, turn: Turn) -> None:
-        """Its names replace ours."""
+    def take_over(self, other: "Executor", turn: Turn) -> None:
+        """Its names replace ours. Its working directory's path comes too, as variables may hold that."""
         self.end_interpreter(turn)
-        self.snapshot.absorb(snapshot)
+        if not self.snapshot:
+            self.reset_files()
+            self.workspace, other.workspace = other.workspace, secrets.token_hex(6)
+        self.snapshot.absorb(other.snapshot)
+
+    def reset_files(self) -> None:
+        """What a sandbox that keeps files has of them no longer counts."""
+        return
 
     def reset(self, turn: Turn) -> None:
         self.snapshot = Snapshot()
@@ -207,8 +217,20 @@ class Executor(ABC):
     def run(self, cell: Cell, ahead: list[Cell], turn: Turn) -> Iterator[Event]:
         """The events of `cell`, ending with its `End`. Cells `ahead` may run too, and wait their turn."""
         if not self.holds_result(cell):
+            self._forgotten = {name: loss for name, loss in self.snapshot.lost.items() if is_library(name)}
             self.launch([cell, *ahead], turn)
-        yield from self.events(turn)
+        for event in self.events(turn):
+            if event["kind"] == "end":
+                self._remind(cell, turn)
+            yield event
+
+    def _remind(self, cell: Cell, turn: Turn) -> None:
+        """Of what earlier cells did to the libraries that this one uses, and that could not be carried."""
+        reach = orders([cell], self.snapshot, self.allowance)[0] if self._forgotten else None
+        for name, loss in self._forgotten.items():
+            is_done_again = self.snapshot.lost.get(name) is not loss and not is_module(name)
+            if reach and bare(name).partition(".")[0] in reach.modules and not loss.live and not is_done_again:
+                turn.notice(loss.message(name, LEASING.name))
 
     def events(self, turn: Turn) -> Iterator[Event]:
         """Those of the next cell in flight."""

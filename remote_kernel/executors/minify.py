@@ -81,10 +81,31 @@ def _shorten_locals(function: ast.FunctionDef, reserved: set[str], is_public: bo
             node.id = short.get(node.id, node.id)
 
 
+def _shorten_private(tree: ast.Module) -> None:
+    """No other module, and no pickle, names what a module defines with a leading underscore."""
+    defined = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
+    defined += (target.id for node in tree.body for target in getattr(node, "targets", ()) if hasattr(target, "id"))
+    members = [part for node in tree.body if isinstance(node, ast.ClassDef) and not node.bases for part in node.body]
+    methods = [part.name for part in members if isinstance(part, ast.FunctionDef)]
+    private = [name for name in dict.fromkeys([*defined, *methods]) if re.fullmatch(r"_[a-zA-Z]\w*[a-zA-Z]", name)]
+    short = dict(zip(private, (f"_{name}" for name in string.ascii_letters), strict=False))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = short.get(node.id, node.id)
+        elif isinstance(node, ast.FunctionDef):
+            node.name = short.get(node.name, node.name)
+        elif isinstance(node, ast.Attribute) and node.attr in methods:
+            node.attr = short.get(node.attr, node.attr)
+        elif isinstance(node, ast.Global):
+            node.names = [short.get(name, name) for name in node.names]
+
+
 def minify(source: str, is_public: bool) -> str:
     """In a public module, users' code may pass any argument by name."""
     with parsing:
         tree = _Strip().visit(ast.parse(source))
+    if not is_public:
+        _shorten_private(tree)
     reserved = set(dir(builtins))
     for node in tree.body:
         parts = [node] if isinstance(node, ast.FunctionDef | ast.ClassDef) else ast.walk(node)

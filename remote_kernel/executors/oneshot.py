@@ -75,11 +75,10 @@ class OneShot(Executor):
         blobs = shipment.blobs | packing.input_blobs(cells[0], sorted(shared_inputs))
         orders[0] = packing.with_inputs(orders[0], cells[0], sorted(shared_inputs))
         state = packing.state(shipment, described, save, self.watches_files) if has_state else None
-        request, seconds = self._request(orders, state, self.token)
-        moves_values = any(cell.inputs or cell.options.outputs for cell in cells)
+        request, seconds = self._request(orders, state, self.workspace)
         installs = bool(request["installable"])
-        runner = packing.runner(is_resident=False, has_state=has_state, moves_values=moves_values, installs=installs)
-        cargo = Cargo.of(runner, blobs).asking(request)
+        runner = packing.runner(is_resident=False, has_state=has_state, installs=installs)
+        cargo = Cargo.of(runner, packing.codec_blobs(cells) | blobs).asking(request)
         return OneShotLoad(cells, shipment, cargo, frozenset(snapshot.wanted), request, seconds, reach.is_dynamic)
 
     def repack(self, load: OneShotLoad, cell: Cell) -> OneShotLoad:

@@ -1,5 +1,7 @@
 """Packs the runner, and builds its request. Nothing here changes anything."""
 
+import marshal
+import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
@@ -8,19 +10,21 @@ from pathlib import Path
 from ..model.cells import Cell, ends_in_semicolon
 from ..providers.base import Limits
 from ..providers.registry import LEASING, advice_for_reply
+from ..state.paths import absolute_paths
 from ..state.reach import Reach
 from ..state.shipment import Shipment
 from ..state.snapshot import Snapshot
 from ..wire import envelope, messages
 from ..wire.envelope import Cargo, Parcel
-from ..wire.names import input_name
+from ..wire.names import SOURCES, input_name
 from .minify import minify
 
 OUTPUT_BYTES = 4_000_000
-RUNNER_BYTES = 45_000  # at most, with a short request
+RUNNER_BYTES = 53_000  # at most, with a short request
 _ROOT = Path(__file__).parents[1]
 _AT_HOME = ("wire/alphabets", "wire/envelope", "wire/messages")
 _FOR_STATE = ("runner/keeping/", "runner/pickling/", "runner/libraries/")
+_CODEC = "wire/codec/"
 _FOR_RESIDENT = ("runner/process/resident", "runner/keeping/resting")
 
 
@@ -48,18 +52,29 @@ def sources() -> dict[str, str]:
 
 
 @cache
-def runner(*, is_resident: bool, has_state: bool, moves_values: bool, installs: bool) -> Parcel:
+def runner(*, is_resident: bool, has_state: bool, installs: bool) -> Parcel:
     """Parts are left out for what a request says, and never for a guess at what its cells will do."""
     left_out = ["runner/process/oneshot"] if is_resident else list(_FOR_RESIDENT)
     if not has_state:
         left_out += _FOR_STATE
-    if not moves_values:
-        left_out.append("wire/codec/")
+    left_out.append(_CODEC)
     if not installs:
         left_out.append("runner/process/packages")
     chosen = {name: text for name, text in sources().items() if not name.startswith(tuple(left_out))}
     packages = {name: text for name, text in sources().items() if name.endswith("__init__")}
     return envelope.pack_runner(chosen | packages, is_resident)
+
+
+@cache
+def _codec() -> Parcel:
+    return Parcel(
+        zlib.compress(marshal.dumps({name: text for name, text in sources().items() if name.startswith(_CODEC)}, 2), 9)
+    )
+
+
+def codec_blobs(cells: list[Cell]) -> dict[str, tuple[Parcel, ...]]:
+    """More of the runner, for cells that are given values or asked for some."""
+    return {SOURCES: (_codec(),)} if any(cell.inputs or cell.options.outputs for cell in cells) else {}
 
 
 def orders(
@@ -86,6 +101,7 @@ def orders(
                 "shared_inputs": [],
                 "outputs": list(cell.options.outputs),
                 "load": None if reach.is_dynamic else reach.variables[loaded:],
+                "outside": absolute_paths(cell.source),
                 "pinned": [],
                 "well_known": [],
             }

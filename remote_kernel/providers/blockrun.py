@@ -31,7 +31,7 @@ _TIMED_OUT = "sandbox-kernel: time is up"
 # `exec` has no stdin, environment or working directory, so a few lines supply them, and the job's own time limit.
 _STARTER = f"""import json,os,subprocess,sys,tempfile
 head,_,text=''.join(sys.argv[1:]).partition('\\n');command,length,env,folder,seconds=json.loads(head)
-if folder:folder={envelope.WORK_FOLDER}+folder
+if folder:folder={envelope.WORK_FOLDER}%folder
 with tempfile.TemporaryDirectory() as here:
  open(here+'/main','w',encoding='utf-8').write(text[:length]);os.makedirs(folder or here,exist_ok=True)
  command[:1]=[sys.executable if command[0]=='python' else command[0],here+'/main']

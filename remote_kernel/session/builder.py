@@ -183,7 +183,9 @@ class ResultBuilder:
         elif failure["lacks"] == "module" and failure["missing"]:
             self.files.fatal_modules = failure["missing"]
             module = failure["missing"][0].partition(".")[0]
-            if module.isidentifier() and module != "IPython":
+            if module == "IPython":
+                self._notice("The sandbox has a small stand-in for IPython, with little more than `IPython.display`.")
+            elif module.isidentifier():
                 advice = registry.advice_for_module(module, provider)
                 self.files.module_advice = f"{provider.name} does not have {module}. {advice}"
 

@@ -97,6 +97,8 @@ class FanOut:
                 raise UsageError(
                     "--map works only with Python, and not with --raw. For programs, use Sandbox.run_many."
                 )
+            if self.provider.capabilities.packages == () and not self.provider.leasing:
+                lists = {name: self._without_numpy(name, items) for name, items in lists.items()}
             cells = _items(self.session.numbered(cell), lists)
             packer = OneShot(self.provider, keeps_state=not cell.options.fresh)
             if not cell.options.fresh:
@@ -115,6 +117,12 @@ class FanOut:
             self.parcels = job.stored[0] if isinstance(job, RunnerJob) and job.stored else ()
             self._run([self._map_task(packer, template, item) for item in cells])
         return self.files
+
+    def _without_numpy(self, name: str, items: Any) -> Iterable[Any]:
+        if type(items).__name__ != "ndarray" or items.ndim != 1 or items.dtype.kind not in "biufU":
+            return items
+        self.turn.notice(f"{self.provider.name} has no numpy, so each `{name}` is a plain Python value.")
+        return items.tolist()
 
     def _map_task(self, packer: OneShot, template: OneShotLoad, cell: Cell) -> Task:
         builder = self._builder(cell.options.outputs)

@@ -115,7 +115,7 @@ class Session:
                 told.append(f"Only the real sandbox holds {listing(live)}.")
             real.snapshot.interpreter_ended()
             if real.snapshot and rehearsal.practice.machine.isolated:
-                rehearsal.executor(name).take_over(real.snapshot, Turn(rehearsal.account, Console()))
+                rehearsal.executor(name).take_over(real, Turn(rehearsal.account, Console()))
                 rehearsal.mirror(name).take_over(self.mirror(name))
                 rehearsal.executor(name).secrets |= real.secrets
             elif real.snapshot:
@@ -383,7 +383,7 @@ class Session:
 def _move_state(old: Executor, new: Executor, turn: Turn) -> str:
     old.end_interpreter(turn)
     moved = old.snapshot
-    new.take_over(moved, turn)
+    new.take_over(old, turn)
     old.reset(turn)
     variables = sum(not is_result(name) for name in moved.variables)
     return f"Moved {counted(variables, 'variable')} and {counted(len(moved.files), 'file')} from {old.provider.name}."

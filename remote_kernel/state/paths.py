@@ -48,6 +48,13 @@ def paths_in(source: str, is_shell: bool = False) -> Paths:
     return Paths(read, written, tuple(dict.fromkeys(finder.modules)))
 
 
+def absolute_paths(source: str) -> list[str]:
+    """Without the system's own folders."""
+    found = paths_in(source) if "/" in source else Paths()
+    paths = [path for path in (*found.written, *found.read) if re.match(r"/\w", path)]
+    return [path for path in paths if not re.match(r"/(bin|dev|etc|lib\w*|proc|sbin|sys|usr)(/|$)", path)][:50]
+
+
 def globs_in(text: str) -> Paths:
     """For a file of settings. A reader in C would expand those unseen."""
     words = re.findall(r"[\w./*-]+", text[:MAX_CHARACTERS])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from ..model.cells import parse
-from ..wire.names import DYNAMIC_WORDS, IMPORT, library_name
+from ..wire.names import DYNAMIC_WORDS, IMPORT, bare, is_module, library_name
 from .paths import paths_in
 from .snapshot import Snapshot
 
@@ -84,10 +84,11 @@ class Reach:
         self.strings: list[str] = []
         self.paths: list[str] = []  # that they may read
         self.variables: list[str] = []
+        self.own_modules: list[str] = []
         self.groups: set[str] = set()
         self._followed: set[str] = set()
         for name in snapshot.libraries:
-            if group := snapshot.group(name):
+            if (group := snapshot.group(name)) and not is_module(name):
                 self.follow(group.reads)
         if library_name("sympy") in snapshot.libraries:  # it shows even plain lists its own way
             self.modules.add("sympy")
@@ -106,6 +107,13 @@ class Reach:
         self.follow((found.reads - given) | also)
         if "Out" in self.words:
             self.follow(self.snapshot.results)
+        while name := next(filter(self._is_newly_imported, self.snapshot.libraries), None):
+            self.own_modules.append(name)
+            self.follow(self._enter(self.snapshot.libraries[name][0]))
+
+    def _is_newly_imported(self, name: str) -> bool:
+        is_reached = self.is_dynamic or name in self._followed or bare(name).partition(".")[0] in self.modules
+        return is_module(name) and is_reached and name not in self.own_modules
 
     def follow(self, words: set[str] | frozenset[str]) -> None:
         todo = list(words - self._followed)
@@ -130,4 +138,5 @@ class Reach:
         if not group:
             return frozenset()
         self.modules |= group.modules
+        self.paths += (word for word in group.reads if "." in word)  # which a lazy reader holds
         return group.reads

@@ -11,7 +11,7 @@ from itertools import islice
 from ..model.units import listing, size
 from ..wire.envelope import Parcel
 from ..wire.messages import Place
-from ..wire.names import bare, file_name, is_file, is_library
+from ..wire.names import bare, file_name, is_file, is_library, is_module
 from .paths import is_pattern
 from .reach import Reach
 from .snapshot import Loss, Snapshot
@@ -45,11 +45,12 @@ def ship(
     room: int,
     every_name: bool,
     files: Set[str] = frozenset(),
+    reserve: int = 0,
 ) -> Shipment:
     """What is needed travels whatever its size. What is only prudent travels while there is `room`.
 
     `present` holds the groups of variables, and the files, that the sandbox has already. `files` are needed,
-    whatever the cells say.
+    whatever the cells say. What the cells may well use has `reserve` bytes even where there is no room.
     """
     shipment = Shipment()
 
@@ -61,8 +62,7 @@ def ship(
                 return False
             shipment.blobs[identity] = group.parcels
             shipment.bytes += group.bytes + ENTRY_BYTES
-            if not is_file(name):
-                names.update(group.names)  # a name left out would keep the old copy of a shared value
+            names.update(group.names - present)  # a name left out would keep the old copy of a shared value
         names.add(name)
         return True
 
@@ -73,13 +73,14 @@ def ship(
     lacking = [name for name in snapshot.files if name not in present]
     uses_files = bool(lacking) and _uses_files(snapshot, reach)
     named = _named(lacking, snapshot, reach, uses_files) | (snapshot.wanted | files).intersection(lacking)
-    for name in sorted([*snapshot.libraries, *reach.variables, *named]):
+    settings = [name for name in snapshot.libraries if not is_module(name)]
+    for name in sorted([*settings, *reach.own_modules, *reach.variables, *named]):
         add(name)
 
-    budget = room if reach.is_dynamic else min(room, shipment.bytes + SPARE_BYTES)
+    budget = max(room, shipment.bytes + reserve) if reach.is_dynamic else min(room, shipment.bytes + SPARE_BYTES)
     for name in _smallest_first(snapshot, list(snapshot.variables) if reach.is_dynamic else recent):
         add(name, budget)
-    budget = room if uses_files else min(room, shipment.bytes + SPARE_BYTES)
+    budget = max(room, shipment.bytes + reserve) if uses_files else min(room, shipment.bytes + SPARE_BYTES)
     for name in _smallest_first(snapshot, lacking) if uses_files or len(lacking) <= RECENT_NAMES else ():
         add(name, budget)
     shipment.held = [name for name in lacking if name not in names]
@@ -117,7 +118,7 @@ def may_use_files(reach: Reach) -> bool:
 
 def _uses_files(snapshot: Snapshot, reach: Reach) -> bool:
     """A module of the user's own may do anything."""
-    if may_use_files(reach):
+    if may_use_files(reach) or reach.own_modules:
         return True
     sources = (name for name in snapshot.files if name.endswith(".py")) if reach.modules else ()
     return any(part <= reach.modules for name in sources for part in _spelling(name).parts)
@@ -133,6 +134,7 @@ def _named(names: list[str], snapshot: Snapshot, reach: Reach, uses_files: bool)
     explained = set(_WORD.findall(" ".join(exact))) - set(_WORD.findall(others)) - reach.modules
     words = (reach.words | reach.modules) - explained
     patterns = [fnmatch.translate(file_name(path).replace("**/", "*")) for path in paths - exact if is_pattern(path)]
+    patterns += [re.escape(f"{file_name(path)}/") for path in paths - exact if path != "."]
     matches = re.compile("|".join(patterns)).match if patterns else lambda name: None
     found = set()
     for name in names if paths or uses_files or len(words) > 1 else ():  # else nothing could spell a name

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from ..model.units import listing, size
 from ..wire.envelope import Parcel
 from ..wire.messages import About, Changes, Event, Place, Reason
-from ..wire.names import FOLDER, HELD, IMPORT, LINK, bare, is_file, is_library, is_result
+from ..wire.names import FOLDER, HELD, IMPORT, LINK, bare, is_file, is_library, is_module, is_result
 from .content import Content
 
 WITHOUT_BLOB = (IMPORT, FOLDER, LINK)
@@ -54,6 +54,9 @@ class Loss:
         """`leasing` names a provider that would have kept it."""
         if self.advice:
             return f"{title(name)} was not sent: {self.why}. {self.advice}"
+        if is_library(name):
+            way_out = "It is imported afresh." if is_module(name) else "Do that again in each cell that needs it."
+            return f"{title(name)} from cell {self.cell} did not reach this cell: {self.why}. {way_out}"
         way_out = "Create it again."
         if not (self.live or self.was_live):
             way_out = (
@@ -66,7 +69,7 @@ class Loss:
 def title(name: str, inside_sentence: bool = False) -> str:
     the = "the" if inside_sentence else "The"
     if is_library(name):
-        return f"{the} state of {bare(name)}"
+        return f"{the} state of {'your module ' if is_module(name) else ''}{bare(name)}"
     return f"{the} file `{bare(name)}`" if is_file(name) else f"`{name}`"
 
 

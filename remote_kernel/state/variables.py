@@ -11,6 +11,8 @@ _LIBRARY_TAGS = {
     "numpy": ("array", "objects", "records"),
     "pandas": ("frame", "series", "index", "range_index", "multi_index", "NA", "NaT"),
     "PIL": ("image",),
+    "polars": ("polars_series", "polars_frame"),
+    "pyarrow": ("arrow",),
 }
 
 

@@ -25,8 +25,10 @@ _BOOT = (
     "P.__path__=[];P.sources=marshal.loads({library}.decompress(C[4:4+int.from_bytes(C[:4],'big')]));"
     "exec(compile(P.sources['runner/loader'],'<sandbox>','exec'),vars(P));"
 )
-# Followed by a token, this is what the runner's `work_folder` gives.
-WORK_FOLDER = "('/workspace' if os.access('/workspace',os.W_OK) else '/tmp')+'/sandbox-'"
+# With `% token`, this is the working directory in the runner's `work_folder`.
+WORK_FOLDER = (
+    "(('/workspace' if os.access('/workspace',2) and os.statvfs('/tmp').f_blocks<20000 else '/tmp')+'/sandbox-%s/work')"
+)
 
 # What each call to a leased sandbox runs: write a chunk to the store, then hand a question to the resident.
 _STORE = """import os,sys,zlib
@@ -57,7 +59,7 @@ env=dict(os.environ,PYTHONHASHSEED='0'))
  l.close();s=socket.socket(socket.AF_UNIX);s.connect('socket')"""
 # Runs statements that turn the question Q into the bytes R, in a session's working directory, and frames R.
 _READER = """import base64,json,os,sys,zlib
-os.chdir({folder}+{token!r})
+os.chdir({folder}%{token!r})
 Q=json.loads(''.join(sys.argv[1:]));{statements}
 with open(1,'wb',closefd=False) as f:f.write(b'{marker}:%d:%s:{marker}'%(zlib.crc32(R),base64.b64encode(R)))
 """

@@ -33,6 +33,7 @@ class Order(TypedDict):
     shared_inputs: list[str]  # further ones, which are among the blobs
     outputs: list[str]
     load: list[str] | None  # the variables to restore first; None for all
+    outside: list[str]  # absolute paths that it spells out, and may write
     pinned: list[str]  # requirements to install first, as they are
     well_known: list[str]  # modules that it will import, to install together if they are missing
 

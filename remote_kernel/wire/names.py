@@ -3,6 +3,8 @@
 x           (group, index)                   a variable, in a group of values that were pickled together
 np, pi      (IMPORT, "module attribute")     a variable that is carried as an import
 <random>    (group, index)                   a library's settings
+<json.dumps>                                 the same for one place in a library that a cell changed
+<=helpers>                                   the same for all that a module of the user's holds
 ./a.csv     (digest, "MODE MTIME_NS")        a file; the group is its compressed content
             (FOLDER, "") or (LINK, target)   an empty folder, or a symbolic link
             (HELD, name)                     only from the runner: what the client has, and held back, as `name`
@@ -13,6 +15,7 @@ from __future__ import annotations
 from typing import Callable
 
 IMPORT, FOLDER, LINK, HELD = "import", "folder", "link", "held"
+SOURCES = "+sources"  # the blob that holds further modules of the runner
 # Ways of reaching a variable without naming it
 DYNAMIC_WORDS = frozenset(
     "globals locals eval exec __main__ modules _getframe f_globals f_back currentframe __globals__ user_ns "
@@ -40,6 +43,14 @@ def library_name(module: str) -> str:
     return f"<{module}>"
 
 
+def module_name(module: str) -> str:
+    return f"<={module}>"
+
+
+def is_module(name: str) -> bool:
+    return name.startswith("<=")
+
+
 def input_name(variable: str) -> str:
     """Of the blob that holds a value which the client gave."""
     return f"={variable}"
@@ -48,7 +59,7 @@ def input_name(variable: str) -> str:
 def bare(name: str) -> str:
     """A file's path, a library's module, or a variable's name."""
     if is_library(name):
-        return name[1:-1]
+        return name[1:-1].lstrip("=")
     return name[2:] if is_file(name) else name
 
 

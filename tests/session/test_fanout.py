@@ -161,3 +161,10 @@ def test_inputs_that_all_items_have_are_sent_once(box, practice):
 def test_a_map_gets_small_things_that_it_does_not_name(box, code):
     value(box, "import os; a = os.urandom(5000).hex(); open('a', 'w').write(a[::-1])")
     assert box.map(code, x=["a"])[0].text == "10000"
+
+
+def test_a_map_over_an_array_works_where_there_is_no_numpy(sandbox, capsys):
+    import numpy
+
+    assert [result.text for result in sandbox("execbox").map("x + 1", x=numpy.arange(3))] == ["1", "2", "3"]
+    assert "plain Python value" in capsys.readouterr().err

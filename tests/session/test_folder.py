@@ -218,7 +218,7 @@ def test_many_held_files_are_there_for_a_cell_that_turns_to_them(sandbox, practi
     box = sandbox()
     box.upload("data")
     value(box, "import posix; look = posix.listdir; move = posix.rename")
-    assert paid(practice)[-1].bytes < 200_000 and value(box, "1") == "1" and paid(practice)[-1].bytes < 70_000
+    assert paid(practice)[-1].bytes < 200_000 and value(box, "1") == "1" and paid(practice)[-1].bytes < 80_000
     assert value(box, "move('atad'[::-1], 'moved'); len(look('moved'))") == "300"
     assert value(box, "open('moved/7').read()") == repr(Path("data/7").read_text())
 

@@ -22,13 +22,13 @@ from tests.support.helpers import authorizations, charged, cli, notebook, paid, 
 
 @pytest.mark.slow
 def test_large_data_in_the_first_cell_is_one_question_and_a_sandbox_that_lasts(kernel, practice):
-    Path("big.csv").write_bytes(random.Random(0).randbytes(6_500_000))
+    Path("big.csv").write_bytes(random.Random(0).randbytes(14_000_000))
     run = kernel("blockrun").run("import time; time.sleep(5.5); len(open('big.csv', 'rb').read())", ["y"] * 3)
     (question,) = (prompt["prompt"] for prompt in run.prompts)
-    for part in ("'big.csv' (6.5 MB)", "sandbox of 72 min", "in 141 calls", "cell cap of $0.25", "in a terminal"):
+    for part in ("'big.csv' (14.0 MB)", "sandbox of 66 min", "in 124 calls", "cell cap of $0.25", "in a terminal"):
         assert part in question
-    assert "kept back to stop it" in question and "`sandbox-kernel config set max_per_cell 0.44`" in question
-    assert run.text == "6500000" and charged(practice) <= float(question.rpartition("up to $")[2].split()[0]) * 1e6
+    assert "kept back to stop it" in question and "`sandbox-kernel config set max_per_cell 0.40`" in question
+    assert run.text == "14000000" and charged(practice) <= float(question.rpartition("up to $")[2].split()[0]) * 1e6
 
 
 def test_a_question_names_no_cap_that_only_a_long_wait_would_pass(open_book, monkeypatch):

@@ -224,7 +224,7 @@ CARRIED = {
         [
             "import threading\nclass G:\n    def __getstate__(s): return {'a': 0}\ng, h = G(), G(); g.a = h.a = 1",
             "g.a",
-            "h.lock = threading.Lock(); del g",
+            "h.live = (n for n in 'ab'); next(h.live); del g",
             "h.a",
         ],
         "0",
@@ -464,12 +464,12 @@ def test_a_failed_cell_keeps_what_it_assigned_and_later_tracebacks_show_its_sour
 def test_a_large_variable_travels_only_when_reached(sandbox, practice):
     box = sandbox()
     value(box, "import os; big = os.urandom(400_000); n = 1\ndef size(): return len(big)", "n += 1")
-    assert paid(practice)[-1].bytes < 60_000
+    assert paid(practice)[-1].bytes < 75_000
     assert value(box, "size()") == "400000"
-    assert 500_000 < paid(practice)[-1].bytes < 600_000  # sent, but being unchanged, not returned
+    assert 500_000 < paid(practice)[-1].bytes < 650_000  # sent, but being unchanged, not returned
     assert value(box, "len(globals()['b' + 'ig'])") == "400000"
     value(box, "big = 1")
-    assert paid(practice)[-1].bytes < 60_000
+    assert paid(practice)[-1].bytes < 75_000
 
 
 def test_a_held_back_name_fails_loudly_and_is_sent_next_time(sandbox):
@@ -483,7 +483,7 @@ def test_a_held_back_name_fails_loudly_and_is_sent_next_time(sandbox):
 def test_needs_that_cannot_fit_are_refused_before_paying(sandbox, practice):
     box = sandbox("execbox")
     value(box, "import os; a = os.urandom(500_000)", "b = os.urandom(500_000)")
-    with pytest.raises(RefusedError, match=r"needs 1\.0 MB.*[ab] 500 kB.*sandboxd.*Nothing was charged"):
+    with pytest.raises(RefusedError, match=r"needs 1\.1 MB.*[ab] 500 kB.*sandboxd.*Nothing was charged"):
         box.run("a + b")
     assert len(paid(practice)) == 2
 

@@ -226,3 +226,59 @@ def test_anything_else_is_an_error_that_names_the_variable_and_type(sandbox, pra
             box.run("1", inputs={"x": bad})
     assert not paid(practice)
     assert "`f` (function)" in box.run("f = lambda: 1", outputs="f").error.value
+
+
+def trip(value):
+    return codec.loads(codec.dumps(value, "x"), "x")
+
+
+def test_what_is_beside_the_values_comes_too():
+    series = pd.Series([1])
+    series.attrs["unit"] = "m"
+    row, masked = [0], np.ma.array([1], mask=[True], fill_value=7)
+    grid = trip([row, row, {"a": row}])
+    assert trip(series).attrs == {"unit": "m"} and grid[0] is grid[1] is grid[2]["a"] and trip(masked).fill_value == 7
+    columns = trip(np.asfortranarray(np.arange(6).reshape(2, 3)))
+    assert columns.flags.f_contiguous and columns.tolist() == [[0, 1, 2], [3, 4, 5]]
+
+
+def test_repeats_cannot_stand_for_more_than_the_limit():
+    node = ["list", 0]
+    for number in range(60):
+        node = ["list", node, ["again", number]]
+    with pytest.raises(codec.TransferError, match="repeats too much"):
+        codec.loads(zlib.compress(json.dumps(node).encode() + b"\n"), "x")
+
+
+def test_polars_frames():
+    pl = pytest.importorskip("polars")
+    from polars.testing import assert_frame_equal
+
+    frame = pl.DataFrame(
+        {"n": [1, None], "f": [float("nan"), 1.5], "s": ["a", "b"], "d": [decimal.Decimal("1.50"), None]}
+    )
+    frame = frame.with_columns(
+        when=pl.col("n").cast(pl.Datetime("ns", "Europe/Paris")),
+        day=pl.col("n").cast(pl.Date),
+        kind=pl.col("s").cast(pl.Enum(["b", "a", "c"])),
+        label=pl.col("s").cast(pl.Categorical),
+        small=pl.col("n").cast(pl.UInt8),
+    ).with_columns(inner=pl.struct("when", "s"), many=pl.concat_list("day", "day"))
+    assert_frame_equal(trip(frame), frame)
+    assert trip(frame["n"]).equals(frame["n"])
+
+
+def test_arrow_typed_columns():
+    pa = pytest.importorskip("pyarrow")
+    table = {
+        "n": pa.array([1, None], pa.int16()),
+        "s": pa.array(["a", None]),
+        "when": pa.array([1, None], pa.timestamp("ns", "UTC")),
+        "days": pa.array([[1], None], pa.list_(pa.date32())),
+        "inner": pa.array([{"a": 1.5}, None]),
+        "price": pa.array([decimal.Decimal("1.50"), None]),
+        "kind": pa.array(["b", "a"]).dictionary_encode(),
+    }
+    frame = pa.table(table).to_pandas(types_mapper=pd.ArrowDtype)
+    frame["text"] = pd.array(["a", None], "string[python]")
+    pd.testing.assert_frame_equal(trip(frame), frame)

@@ -47,17 +47,18 @@ def test_a_cells_words_do_not_choose_the_runners_modules():
 
 
 def test_the_whole_runner_and_a_short_cell_are_one_call():
-    assert len(resident("print(1)").cargo) < packing.RUNNER_BYTES < LEASING.limits.chunk_bytes
+    assert len(resident("print(1)").cargo) < LEASING.limits.chunk_bytes
+    assert len(one_shot("print(1)").cargo) < packing.RUNNER_BYTES
 
 
 def test_minifying_keeps_what_code_does_and_the_names_that_it_defines():
     source = """
 from typing import Any
-def _private(long_name: Any, keyword: int = 2) -> str:
+def public(long_name: Any, keyword: int = 2) -> str:
     'A docstring.'
     other_name: str = f"{long_name!r:>4} {'  '.join('ab')}"
     return other_name * keyword
 """
     short, scope = minify(source, is_public=False), {}
     exec(short, scope)
-    assert scope["_private"](1, keyword=1) == "   1 a  b" and "long_name" not in short and "typing" not in short
+    assert scope["public"](1, keyword=1) == "   1 a  b" and "long_name" not in short and "typing" not in short

@@ -17,7 +17,7 @@ from ...wire.messages import Event, ResidentRequest
 from ...wire.names import is_file
 from .. import packages, packing
 from ..base import Estimate, Executor
-from ..packing import RUNNER_BYTES, Load
+from ..packing import Load
 from ..turn import Turn
 from .chunks import Resized
 from .fetch import Fetcher
@@ -92,6 +92,9 @@ class Resident(Follower):
         super().reset(turn)
         if self.interior.left:  # they stay installed
             self.snapshot.keep_packages_of(before)
+        self.reset_files()
+
+    def reset_files(self) -> None:
         self.interior = replace(
             self.interior, files={}, held=set(), has_old_files=bool(self.interior.relay), has_unseen_files=False
         )
@@ -151,14 +154,15 @@ class Resident(Follower):
         restart = interior.runner is not Runner.LIVE
         with_runner = interior.runner is Runner.ABSENT
         reach, orders = packing.orders(cells, self.snapshot, self.allowance)
+        runner = packing.runner(is_resident=True, has_state=True, installs=True)
         room = (
             provider.limits.chunk_bytes
-            - (RUNNER_BYTES if with_runner else 4000)
+            - (len(runner.data) + 1500 if with_runner else 4000)
             - sum(len(cell.text) for cell in cells)
         )
         outdated = interior.outdated(self.snapshot)
         present = interior.groups | (interior.files.keys() - outdated.keys())
-        shipment = ship(self.snapshot, reach, present, room, restart, files)
+        shipment = ship(self.snapshot, reach, present, room, restart, files, provider.limits.chunk_bytes)
         if not restart:  # the interpreter knows every name; only files can be new to it
             shipment.names = {name: place for name, place in shipment.names.items() if is_file(name)}
             shipment.lost = {name: loss for name, loss in shipment.lost.items() if loss.advice and name not in present}
@@ -173,7 +177,7 @@ class Resident(Follower):
             order["well_known"] = packages.well_known(cell, reach)
         limits = packing.limits(provider.limits, 0, provider.limits.reply_bytes, provider.limits.reply_bytes - 200_000)
         request: ResidentRequest = {
-            "token": self.token,
+            "token": self.workspace,
             "wipe": interior.has_old_files,
             "keep": self.keeps_state,
             "cells": orders,
@@ -184,8 +188,8 @@ class Resident(Follower):
             "restart": restart,
             "evict": folder(lease.predecessor, lease.sandbox_id) if lease and lease.predecessor else "",
         }
-        runner = packing.runner(is_resident=True, has_state=True, moves_values=True, installs=True)
-        cargo = Cargo.of(runner if with_runner else None, shipment.blobs | packing.input_blobs(cells[0], inputs))
+        blobs = packing.codec_blobs(cells) | shipment.blobs | packing.input_blobs(cells[0], inputs)
+        cargo = Cargo.of(runner if with_runner else None, blobs)
         return Load(
             cells, shipment, cargo.asking(request), frozenset(self.snapshot.wanted), removed=frozenset(outdated)
         )
@@ -325,7 +329,7 @@ class Resident(Follower):
         _store_of(self.interior).forget()
 
     def call_for(self, jobs: list[Job]) -> Call:
-        return self.provider.request_in(self.relay.lease.sandbox_id, jobs, self.token if self.keeps_state else "")
+        return self.provider.request_in(self.relay.lease.sandbox_id, jobs, self.workspace if self.keeps_state else "")
 
     def send(self, call: Call, turn: Turn) -> Response:
         return self.leases.call(self.relay.lease, call, turn)
@@ -383,7 +387,7 @@ class Resident(Follower):
             turn.notice(f"Changes that had not yet come back from {self.provider.name} {fate}. {error}")
 
     def live_files(self, turn: Turn) -> Fetcher:
-        return Fetcher(self.relay, self.token, turn)
+        return Fetcher(self.relay, self.workspace, turn)
 
 
 def _store_of(interior: Interior) -> Store:

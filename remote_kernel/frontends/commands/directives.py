@@ -36,7 +36,7 @@ CELL_HELP = rf"""Run a cell in a pay-per-call sandbox. Variables and files last 
   --practice               on practice providers, in play money; they have their own variables
 
 -i, -o and --map need a local namespace, so an ordinary kernel with `%load_ext remote_kernel`.
-They carry data only: numbers, text, containers, dates, numpy, pandas and PIL images.
+They carry data only: numbers, text, containers, dates, numpy, pandas, polars and PIL images.
 
   %%sandbox -i sales -o totals
   totals = sales.groupby("region").amount.sum()

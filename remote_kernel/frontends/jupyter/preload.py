@@ -28,7 +28,7 @@ class Preload:
                 import_module("httpcore")  # which httpx leaves to its first client
                 if self._packs_runner:
                     packing = import_module("remote_kernel.executors.packing")
-                    packing.runner(is_resident=False, has_state=True, moves_values=False, installs=False)
+                    packing.runner(is_resident=False, has_state=True, installs=False)
             finally:
                 imported.set_result(None)
             import_module("remote_kernel.payment.wallet").random_signer()  # the first key loads more than the import

@@ -62,13 +62,13 @@ def _guard(tree: Any) -> None:
     Guard().visit(tree)
 
 
-def note_future(statements: list[Any]) -> None:
-    global future_flags
+def future_flags_of(statements: list[Any]) -> int:
+    flags = 0
     for node in statements:
         if isinstance(node, _ast.ImportFrom) and node.module == "__future__":
             for alias in node.names:
-                future_flags |= getattr(getattr(__import__("__future__"), alias.name, 0), "compiler_flag", 0)
-    future_flags &= ~0x10  # nested_scopes, which `compile` no longer takes
+                flags |= getattr(getattr(__import__("__future__"), alias.name, 0), "compiler_flag", 0)
+    return flags & ~0x10  # nested_scopes, which `compile` no longer takes
 
 
 def compile_statements(
@@ -107,6 +107,7 @@ def code_from_source(*origin: Any) -> CodeType:
     if origin not in rebuilt:
         filename, first, text, flags, _ = origin
         source = "\n" * (first - 1) + text
-        remember_lines(filename, text, first)
+        if filename.startswith("<"):  # a module's are in its file
+            remember_lines(filename, text, first)
         compile_statements(parse(source, filename), source, filename, flags)
     return rebuilt[origin]

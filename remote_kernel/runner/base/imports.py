@@ -9,7 +9,11 @@ from . import namespace
 
 RUNNER = __name__.rpartition(".base.")[0]
 _callbacks: dict[str, list[Callable[[Any], Any]]] = {}
-on_own_module: list[Callable[[Any], Any]] = []
+own_loader: Callable[[Any], Any] | None = None  # for the spec of a module of the user's
+own: set[str] = set()  # such modules, which are saved whole
+patched: set[tuple[int, str]] = set()  # attributes that cells set in libraries, each by its holder's id and its name
+originals: dict[tuple[int, str], Any] = {}  # what those were before
+on_import: list[Callable[[], Any]] = []  # while there are any, they are called after each outermost import
 on_missing: list[Callable[[str], Any]] = []
 
 
@@ -30,14 +34,23 @@ def later(module: str, function: str) -> Callable[..., Any]:
     return lambda *arguments: getattr(load(f"{RUNNER}.{module}"), function)(*arguments)
 
 
-def is_own(spec: Any) -> bool:
-    """Whether the module is the user's, from the working directory."""
-    origin = getattr(spec, "origin", None) or ""
-    return origin.startswith(namespace.folder + "/") and "site-packages" not in origin
+def original(module: str, path: str) -> Any:
+    """What a library has under that dotted name, but for any patch that cells have made."""
+    found = load(module)
+    for name in path.split(".") if path else ():
+        found = originals[id(found), name] if (id(found), name) in originals else getattr(found, name)
+    return found
+
+
+def _is_own(spec: Any) -> bool:
+    origin = spec.origin or ""
+    return origin.startswith(f"{namespace.root}/") and origin.endswith(".py") and "-packages/" not in origin
 
 
 class _Watched:
     """Wraps a module's loader, for one import, to run callbacks after it."""
+
+    depth = 0
 
     def __init__(self, loader: Any, callbacks: list[Callable[[Any], Any]]) -> None:
         self.loader, self.callbacks = loader, callbacks
@@ -47,9 +60,15 @@ class _Watched:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self.loader
-        self.loader.exec_module(module)
-        for callback in self.callbacks:
-            callback(module)
+        _Watched.depth += 1
+        try:
+            self.loader.exec_module(module)
+            for callback in self.callbacks:
+                callback(module)
+        finally:
+            _Watched.depth -= 1
+        for listener in () if _Watched.depth else on_import:
+            listener()
 
 
 class _Finder:
@@ -57,9 +76,10 @@ class _Finder:
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec:
-                callbacks = on_own_module if is_own(spec) else _callbacks.get(name)
-                if callbacks and spec.loader and not target:
-                    spec.loader = _Watched(spec.loader, callbacks)  # type: ignore[assignment]
+                if own_loader and _is_own(spec):
+                    spec.loader = own_loader(spec)
+                elif (name in _callbacks or on_import) and hasattr(spec.loader, "exec_module") and not target:
+                    spec.loader = _Watched(spec.loader, _callbacks.get(name, []))  # type: ignore[assignment]
                 return spec
         for callback in on_missing:
             callback(name)

@@ -22,6 +22,8 @@ user_ns: dict[str, Any] = main.__dict__
 user_ns.update(__builtins__=builtins, __builtin__=builtins)
 shell: Any = None  # the one that runs the cells
 folder = ""  # the working directory at the start
+root = ""  # holds that, the home folder and the temporary one
+collects_garbage = True  # as the last cell left it
 config: dict[str, Any] = {}  # what magics have set; it is saved with the variables
 statements: list[Any] = []  # those run since the last save, for their imports
 after_cell: list[Callable[[], Any]] = []

@@ -9,3 +9,5 @@ printers: dict[str, dict[tuple[str, str], Any]] = {}  # by MIME type, then by a 
 settings: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {}  # by module: to read them, and to apply them
 shown_unasked: list[str] = []  # modules whose settings matter even to a cell that does not import them
 after_restore: list[Callable[[], None]] = []
+carried_calls: set[tuple[str, str]] = set()  # a package and a word: what `settings` covers
+watch: Callable[..., Any] = lambda statements, names, scope, run: run()  # noqa: E731  For what they do to libraries.

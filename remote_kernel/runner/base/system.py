@@ -20,8 +20,9 @@ def post(descriptor: int, message: Any) -> None:
 
 
 def work_folder(token: str) -> str:
-    """The same path on every call, so that a path kept in a variable stays true."""
-    return f"{'/workspace' if os.access('/workspace', os.W_OK) else '/tmp'}/sandbox-{token}"
+    """The same path on every call, and wherever /tmp has room, so that a path kept in a variable stays true."""
+    is_cramped = os.access("/workspace", os.W_OK) and os.statvfs("/tmp").f_blocks < 20_000
+    return f"{'/workspace' if is_cramped else '/tmp'}/sandbox-{token}"
 
 
 def remove_tree(path: str) -> None:

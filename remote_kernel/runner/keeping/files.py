@@ -1,4 +1,4 @@
-"""The working directory's part of the snapshot.
+"""The files of the snapshot: those of the working directory, of the folders beside it, and at paths that cells spelt.
 
 A file that is lost or was held back is a dangling link: it is listed, but nothing can read it.
 """
@@ -21,6 +21,7 @@ from ..base.placeholder import LOST
 MAX_ENTRIES = 25_000
 MAX_READ_BYTES = 500_000_000  # no larger file is in a snapshot
 MANY_LINKS = 200  # more are made only once a cell turns to the working directory
+_OURS = ("sandbox-", "resident-", "installing-")
 _NOWHERE = "/sandbox-absent/"
 _lstat = os.lstat  # before `lookups` takes its place
 _TICK_NS = 50_000_000  # the clock that stamps files is coarse: a write in the same tick would go unnoticed
@@ -32,11 +33,20 @@ class Folder:
         self.seen: dict[str, tuple[Any, tuple[str, Any]]] = {}
         self.lost: dict[str, tuple[str, Any]] = {}
         self.unlinked: set[str] = set()  # held back, and with no link yet
+        self.outside: set[str] = set()  # absolute paths that cells made, each with all that is in it
+        self.listings: dict[str, tuple[set[str], list[str]]] = {}  # of folders that they may write in, with patterns
+        self.inodes: dict[str, str] = {}  # the first path restored of each file with hard links
         self.has_absent = False
         self.is_busy = False  # with our own work, which is not the cell's use of files
 
     def receive(self, state: State, places: dict[str, tuple[str, Any]], contents: dict[str, bytes]) -> None:
         self.is_busy = True
+        for name in (*places, *state["held"]):
+            path = bare(name)
+            while name.startswith(".//") and not os.path.isdir(os.path.dirname(path)):
+                path = os.path.dirname(path)
+            if name.startswith(".//") and not self.name_of(path):
+                self.outside.add(path)
         for name, digest in state["outdated"].items():
             self._attempt(name, self._remove, digest, places.get(name, [""])[0] in contents)
         for name, place in places.items():
@@ -48,8 +58,35 @@ class Folder:
         self.is_busy = False
         finders = vars(sys)["path_importer_cache"]
         for path in list(finders) if places else ():
-            if not path.startswith("/") or path.startswith(namespace.folder):
+            if not path.startswith("/") or path.startswith(namespace.root):
                 del finders[path]
+
+    def watch_outside(self, paths: list[str]) -> None:
+        self.is_busy = True
+        for path in paths:
+            folder, pattern = os.path.normpath(path), "*"
+            while not os.path.isdir(folder):
+                folder, pattern = os.path.split(folder)
+            if os.access(folder, os.W_OK | os.R_OK) and not self.name_of(folder):
+                self.listings.setdefault(folder, (set(os.listdir(folder)), []))[1].append(pattern)
+        self.is_busy = False
+
+    def _find_outside(self) -> None:
+        for folder, (before, patterns) in self.listings.items():
+            for name in set(os.listdir(folder) if os.path.isdir(folder) else ()) - before:
+                from fnmatch import fnmatchcase
+
+                if any(fnmatchcase(name, pattern) for pattern in patterns) and not name.startswith(_OURS):
+                    self.outside.add(os.path.join(folder, name))
+        self.listings = {}
+
+    def name_of(self, path: str) -> str:
+        """Relative to the working directory, or else absolute. Nothing if what is there is not carried."""
+        if f"{path}/".startswith(f"{namespace.folder}/"):
+            return path[len(namespace.folder) + 1 :] or "."
+        if f"{path}/".startswith(f"{namespace.root}/"):
+            return f"..{path[len(namespace.root) :]}"
+        return path if any(f"{path}/".startswith(f"{top}/") for top in self.outside) else ""
 
     def link_held(self) -> None:
         names, self.unlinked = self.unlinked, set()
@@ -60,7 +97,7 @@ class Folder:
 
     def _attempt(self, name: str, action: Any, *arguments: Any) -> None:
         try:
-            action(name, f"{namespace.folder}/{bare(name)}", *arguments)
+            action(name, os.path.normpath(os.path.join(namespace.folder, bare(name))), *arguments)
         except OSError as error:
             channel.notice(f"`{bare(name)}` could not be put in place: {error.strerror}.")
 
@@ -124,7 +161,11 @@ class Folder:
         return self.lost.get(name, (HELD, name))
 
     def _write(self, name: str, path: str, place: tuple[str, Any], blob: bytes) -> tuple[str, Any]:
-        mode, modified = map(int, place[1].split())
+        mode, modified, *inode = map(int, place[1].split())
+        twin = self.inodes.setdefault(f"{place}", path) if inode else path
+        if twin != path and os.path.isfile(twin) and not os.path.lexists(path):
+            os.link(twin, path)
+            return place
         try:
             with open(os.open(path, os.O_WRONLY | os.O_CREAT), "wb") as file:
                 file.writelines(blobs.expand(blob))
@@ -155,23 +196,23 @@ class Folder:
         os.makedirs(namespace.folder, exist_ok=True)
         entries: list[Any] = []
         places: dict[str, tuple[str, Any]] = {}
-        for top in sorted(_entries(namespace.folder), key=lambda entry: entry.is_dir(follow_symlinks=False)):
+        for top in sorted(self._tops(), key=lambda entry: entry.is_dir(follow_symlinks=False)):
             found = _walk(top, MAX_ENTRIES - len(entries))
             if len(entries) + len(found) > MAX_ENTRIES:
-                places[file_name(top.name)] = (LOST, ("crowded", f"{MAX_ENTRIES:,}"))
+                places[file_name(self.name_of(top.path))] = (LOST, ("crowded", f"{MAX_ENTRIES:,}"))
             else:
                 entries += found
-        start = len(namespace.folder) + 1
+        inside = f"{namespace.folder}/"
         before, seen = self.places, self.seen
         carried = {place[0] for place in before.values()}
         for entry in entries:
-            name = file_name(entry.path[start:])
+            name = file_name(entry.path[len(inside) :] if entry.path.startswith(inside) else self.name_of(entry.path))
             try:
                 status = _lstat(entry.path)
                 known = seen.get(name)
                 if known and known[0] == _signature(status):
                     places[name] = known[1]
-                else:
+                elif entry.path.startswith(inside) or not stat.S_ISSOCK(status.st_mode):  # as a process pool leaves
                     places[name] = self._place(name, entry.path, status, carried, groups, limit)
             except OSError as error:
                 places[name] = (LOST, ("unreadable", str(error.strerror)))
@@ -182,6 +223,16 @@ class Folder:
         self.seen = {name: known for name, known in seen.items() if name in places}
         changed = {name: place for name, place in places.items() if place != before.get(name)}
         return {**dict.fromkeys(before.keys() - places.keys()), **changed}
+
+    def _tops(self) -> list[Any]:
+        self._find_outside()
+        tops = []
+        for entry in _entries(namespace.root):
+            is_ours = entry.name in ("work", "home", "tmp")
+            tops += _entries(entry.path) if is_ours else [entry]
+        for folder in {os.path.dirname(path) for path in self.outside}:
+            tops += [entry for entry in _entries(folder) if entry.path in self.outside] if os.path.isdir(folder) else ()
+        return tops
 
     def _place(self, name: str, path: str, status: Any, carried: set[str], groups: Any, limit: int) -> Any:
         if stat.S_ISLNK(status.st_mode):
@@ -199,6 +250,8 @@ class Folder:
                 groups[group] = {"blob": blob, "size": len(content), "reads": "", "modules": ""}
         if group in carried or group in groups:
             place = (group, f"{stat.S_IMODE(status.st_mode)} {status.st_mtime_ns}")
+            if status.st_nlink > 1:
+                place = (group, f"{place[1]} {status.st_nlink}")
         if abs(time.time_ns() - status.st_mtime_ns) > _TICK_NS:
             self.seen[name] = _signature(status), place
         return place

@@ -6,11 +6,12 @@ Values that share a mutable object are in one group, so groups load and change i
 from __future__ import annotations
 
 import gc
+import sys
 from typing import Any
 
 from ...wire.messages import Changes, Order, State
-from ...wire.names import IMPORT, is_file, is_library
-from ..base import compiler, imports, placeholder, registry
+from ...wire.names import IMPORT, bare, is_file, is_library, is_module, module_name
+from ..base import compiler, imports, namespace, placeholder, registry
 from ..base.channel import channel
 from ..base.namespace import user_ns
 from ..base.placeholder import LOST, Placeholder
@@ -23,6 +24,9 @@ class Keeper:
     def __init__(self, is_resident: bool) -> None:
         self.record = Record(is_resident)
         self.lookups: Any = None
+        self.restoring: Any = None  # the user's modules
+        self.loading: set[str] = set()  # groups
+        self.awaited: set[str] = set()  # changes to libraries, until their package is imported
         self.library_places: dict[str, tuple[str, Any]] = {}  # as they arrived
         self.blobs: dict[str, bytes] = {}  # arrived, not yet loaded
         self.waiting: dict[str, list[placeholder.State]] = {}  # the placeholders of each unloaded group
@@ -43,13 +47,31 @@ class Keeper:
             if name in record.places:
                 continue
             if is_library(name):
-                self.library_places[name] = place
+                self._expect(name, place)
             else:
                 user_ns[name] = Placeholder(placeholder.State(self, name, place))
                 self.waiting.setdefault(place[0], []).append(Placeholder.state(user_ns[name]))
             record.places[name] = place
             if place[0] == LOST:
                 compiler.guarded_names.add(name)
+
+    def _expect(self, name: str, place: tuple[str, Any]) -> None:
+        self.library_places[name] = place
+        if is_module(name):
+            if not self.restoring:
+                from .own_modules import Restoring
+
+                self.restoring = Restoring(self._load_module)
+                sys.meta_path.insert(0, self.restoring)
+            self.restoring.names.add(bare(name))
+
+    def _load_module(self, module: str) -> None:
+        group = self.library_places[module_name(module)][0]
+        if group not in self.blobs and group not in self.loading:
+            imports.own.discard(module)
+            channel.send({"kind": "wanted", "name": module_name(module)})
+            raise placeholder.Missing(f"`{module}` was held back, as the cell does not name it. Run the cell again.")
+        self.load_library(module_name(module))
 
     def _receive_files(self, state: State, places: dict[str, tuple[str, Any]]) -> None:
         if not (places or state["held"] or state["outdated"] or state["watch"]):
@@ -67,7 +89,11 @@ class Keeper:
         """Load the values of `names`, or all that have arrived."""
         with channel:
             for name in self.library_places:
-                if libraries.is_due(name):
+                if libraries.is_patch(name) and name not in self.awaited:
+                    self.awaited.add(name)
+                    package = bare(name).partition(".")[0]
+                    imports.when_imported(package, lambda _, name=name: self.load_library(name))  # type: ignore[misc]
+                elif libraries.is_due(name):
                     self.load_library(name)
             for name in list(user_ns) if names is None else names:
                 value = user_ns.get(name)
@@ -76,6 +102,13 @@ class Keeper:
             self.swap_in()
             for callback in registry.after_restore:
                 callback()
+
+    def watch_outside(self, paths: list[str]) -> None:
+        """Those of earlier cells too: a function may write there."""
+        known = namespace.config.get("outside", [])
+        if paths or known:
+            namespace.config["outside"] = list(dict.fromkeys([*known, *paths]))[-50:]
+            self.record.folder().watch_outside(namespace.config["outside"])
 
     def load_library(self, name: str) -> None:
         if name in self.library_places:
@@ -90,8 +123,9 @@ class Keeper:
             try:
                 state.value = imports.load(module)
                 if attribute:
-                    state.value = getattr(__import__(module, fromlist=[attribute]), attribute)
-                    self.record.imported[state.name] = (module, attribute)
+                    __import__(module, fromlist=attribute.split(".")[:1])
+                    state.value = imports.original(module, attribute)
+                    libraries.sources[state.name] = (module, attribute)
                 state.loaded = True
             except Exception as error:
                 self._fail(state, error)
@@ -106,7 +140,12 @@ class Keeper:
             return
         from ..pickling.load import Failure, loads
 
-        values = loads(self.blobs.pop(group))
+        blob = self.blobs.pop(group)
+        members = {name: index for name, (other, index) in self.library_places.items() if other == group}
+        self.loading.add(group)
+        for name in filter(is_module, members):  # empty as yet, for their classes to call home
+            imports.load(bare(name))
+        values = loads(blob)
         failed = {index for index, value in enumerate(values) if isinstance(value, Failure)}
         for state in self.waiting.pop(group, ()):
             value = values[min(state.place[1], len(values) - 1)]
@@ -118,16 +157,32 @@ class Keeper:
             if len(failed) < len(values):  # the rest may change now, so this one could only go stale
                 state.place = (LOST, ("unloadable", state.problem))
         identities: list[Any] = [id(value) for value in values]
-        for name, (other, index) in self.library_places.items():
-            if other == group and index not in failed:
-                libraries.apply(name, values[index])
-                identities[index] = name
+        for name, index in members.items():
+            self._apply(name, values[min(index, len(values) - 1)])
+            identities[min(index, len(values) - 1)] = name
         try:
             # Some values pickle differently once loaded, so changes are judged against a dump made now.
             digest = dump(values, self.record.limit, set(map(id, values))).digest
             self.record.known[digest, tuple(identities)] = group
         except Exception:
             pass
+
+    def _apply(self, name: str, value: Any) -> None:
+        from ..pickling.load import Failure
+
+        error = value.error if isinstance(value, Failure) else None
+        try:
+            if is_module(name):
+                self.restoring.fill(bare(name), None if error else value)
+            elif not error:
+                libraries.apply(name, value)
+        except Exception as problem:
+            error = problem
+        if error and (is_module(name) or libraries.is_patch(name)):
+            fate = "is imported afresh" if is_module(name) else "is as the library has it"
+            channel.notice(
+                f"`{bare(name)}` {fate}: what was saved does not load here ({type(error).__name__}: {error})."
+            )
 
     def swap_in(self) -> None:
         for name, value in list(user_ns.items()):
@@ -143,12 +198,12 @@ class Keeper:
         changes: Changes = {}
         use["written"] = []
         if self.saves:
-            was_collecting = gc.isenabled()
+            namespace.collects_garbage = gc.isenabled()
             gc.disable()  # pickling makes much garbage, and none of it in cycles
             with channel:
                 save = Save(self.record, cell)
                 changes = save.changes()
-            if was_collecting:
+            if namespace.collects_garbage:
                 gc.enable()
             use["written"] = save.written
         if any(use.values()):

@@ -81,14 +81,15 @@ class Lookups:
             whole = os.path.abspath(os.fsdecode(path))
         except (TypeError, ValueError, OSError):
             return ""
-        if self.folder.is_busy or not f"{whole}/".startswith(f"{namespace.folder}/"):
-            return ""
-        self.folder.link_held()
-        return whole[len(namespace.folder) + 1 :] or "."
+        name = "" if self.folder.is_busy else self.folder.name_of(whole)
+        if name:
+            self.folder.link_held()
+        return name
 
     def _hear(self, event: str, arguments: Any) -> None:
         if event == "open" and arguments[2] & (os.O_TRUNC | os.O_EXCL):
-            if self._enter(arguments[0]) and arguments[2] & os.O_TRUNC and self.folder.absent(arguments[0]):
+            is_emptying = arguments[2] & os.O_TRUNC and not channel.muted  # restoring a file object empties nothing
+            if self._enter(arguments[0]) and is_emptying and self.folder.absent(arguments[0]):
                 os.remove(arguments[0])
         elif event == "open":
             self.look_for(arguments[0])

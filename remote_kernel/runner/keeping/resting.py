@@ -145,7 +145,7 @@ def _references(objects: dict[int, Any]) -> dict[int, int]:
 
 
 def _count_users() -> dict[int, int]:
-    codes = {key: entry[0] for key, entry in compiler.origins.items()}
+    codes = {key: entry[0] for key, entry in compiler.origins.items() if entry[1][0].startswith("<")}
     held = Counter(id(constant) for code in codes.values() for constant in code.co_consts)
     held.update(map(id, compiler.rebuilt.values()))
     return {key: count - held[key] - 1 for key, count in _references(codes).items()}
@@ -248,7 +248,8 @@ def _judge(kind: type) -> int:
         if is_native(base) and not is_built_in and package not in _PLAIN_PACKAGES:
             return _OPAQUE
     package = package_of(kind.__module__)
-    is_value = kind.__hash__ not in (None, object.__hash__) and not issubclass(kind, (tuple, weakref.ref))
+    hashing = kind.__hash__ if package in _PLAIN_PACKAGES else None
+    is_value = hashing not in (None, object.__hash__) and not issubclass(kind, (tuple, weakref.ref))
     if kind.__name__ in ("void", "record", "PyCapsule"):  # views of what cannot be seen
         return _OPAQUE
     if package in _PLAIN_PACKAGES and (is_value or package in ("_abc", "typing")):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import _ast
 import os
 import sys
 from typing import Any
 
 from ...wire.messages import About, Changes, Order, SavedGroup
-from ...wire.names import FOLDER, HELD, IMPORT, LINK, bare, is_library, is_result
+from ...wire.names import FOLDER, HELD, IMPORT, LINK, bare, is_library, is_module, is_result
 from ..base import blobs, compiler, imports, namespace
+from ..base.channel import channel
 from ..base.namespace import user_ns
 from ..base.placeholder import LOST, Placeholder
 from ..pickling.dump import Dump, dump
@@ -29,10 +29,10 @@ class Record:
         self.places: dict[str, tuple[str, Any]] = {}  # as the client knows them
         self.described: set[str] = set()  # types whose attributes the client knows
         self.known: dict[Any, str] = {}  # group ids by content and identity, to tell what is unchanged
-        self.imported: dict[str, tuple[str, str]] = {}
         self.settled: dict[int, tuple[Any, tuple[str, Any]]] = {}  # small immutable values, by id, with their places
         self.lost_ids: dict[str, int] = {}  # of values that could not be saved, by name
         self.compressed_sizes: dict[bytes, int] = {}  # of large dumps, by digest
+        self.told: set[str] = set()
         self.files: Any = None
         self.resting: Any = imports.load(f"{imports.RUNNER}.keeping.resting").Resting() if is_resident else None
 
@@ -60,7 +60,8 @@ class Save:
 
     def changes(self) -> Changes:
         record, before = self.record, self.record.places
-        self._note_imports()
+        libraries.note_statements()
+        namespace.statements.clear()
         self._sort_all()
         for name, place in before.items():  # settings of libraries that this call never imported
             if is_library(name) and name not in self.places and not libraries.is_live(name):
@@ -101,38 +102,33 @@ class Save:
                 del self.values[key]
 
     def _save_groups(self) -> None:
-        for members in self._connect(self._dump_each()):
+        saved = set(imports.own)
+        dumps = self._dump_each()
+        while imports.own != saved:  # what a lost module defines is found by name, once that is imported afresh
+            saved = set(imports.own)
+            self.record.lost_ids.clear()
+            dumps = self._dump_each()
+        for members in self._connect(dumps):
             self._save_group(members)
 
     def _changed_files(self) -> dict[str, Any]:
-        if not self.record.files and not (os.path.isdir(namespace.folder) and os.listdir(namespace.folder)):
+        if not self.record.files and not _has_files():
             return {}
         folder = self.record.folder()
         before = folder.places
         changed = folder.scan(self.groups, self.record.limit)
         for name, place in changed.items():
             is_content = place and place[0] not in (FOLDER, LINK, HELD) and place[0] != before.get(name, [""])[0]
-            if is_content and (place[0] != LOST or place[1][0] == "too large"):
+            if (
+                is_content
+                and not name.startswith(("./../", ".//"))
+                and (place[0] != LOST or place[1][0] == "too large")
+            ):
                 self.written.append(bare(name))
         return changed
 
-    def _note_imports(self) -> None:
-        nodes = namespace.statements[:]
-        namespace.statements.clear()
-        for node in nodes:
-            if isinstance(node, _ast.Import):
-                libraries.note_imports(alias.name for alias in node.names)
-            elif isinstance(node, _ast.ImportFrom) and node.module in sys.modules:
-                libraries.note_imports([node.module, *(f"{node.module}.{a.name}" for a in node.names)])
-                for alias in node.names:
-                    everything = (n for n in dir(sys.modules[node.module]) if n in user_ns)
-                    for name in everything if alias.name == "*" else [alias.name]:
-                        self.record.imported[alias.asname or name] = (node.module, name)
-            for block in ("body", "orelse", "handlers", "finalbody"):
-                nodes += getattr(node, block, ())
-
     def _sort(self, name: str, value: Any) -> None:
-        if id(value) in self.record.settled and name not in self.record.imported:
+        if id(value) in self.record.settled and name not in libraries.sources:
             self.settled[id(value)] = self.record.settled[id(value)]
             self.places[name] = self.settled[id(value)][1]
             return
@@ -142,9 +138,9 @@ class Save:
                 self.places[name] = state.place
                 return
             value = state.value
-        module, attribute = self.record.imported.get(name) or libraries.owner(value)
-        if attribute and getattr(sys.modules.get(module), attribute, self) is value:
-            self.places[name] = (IMPORT, f"{module} {attribute}")
+        source = libraries.source_of(name, value)
+        if source:
+            self.places[name] = (IMPORT, " ".join(source))
         elif issubclass(type(value), Module) and getattr(value, "__spec__", None):
             self.places[name] = (IMPORT, value.__name__)
         else:
@@ -153,10 +149,24 @@ class Save:
 
     def _lose(self, key: int, error: BaseException) -> None:
         why = ("unsaveable", str(error))
+        for name in filter(is_module, self.names[key]):
+            imports.own.discard(bare(name))
+            self.values[key] = libraries.unsaveable[name] = libraries.Unsaveable(error)
+        if isinstance(error, MemoryError):
+            return self._keep_older(key)
         if isinstance(error, TooLarge):
             why = ("too large", f"{error.limit:,}")
         self.places.update(dict.fromkeys(self.names[key], (LOST, why)))
         self.record.lost_ids.update(dict.fromkeys(self.names[key], key))
+        return None
+
+    def _keep_older(self, key: int) -> None:
+        """A cell that only read a value, and left no memory to pickle it in, must not cost the saved one."""
+        for name in self.names[key]:
+            older = self.record.places.get(name)
+            self.places[name] = older or (LOST, ("unsaveable", "the memory ran out"))
+            if older and not is_result(name):
+                channel.notice(f"The memory ran out, so `{name}` is kept as it was before this cell.")
 
     def _dump_each(self) -> dict[int, Dump]:
         record = self.record
@@ -164,7 +174,7 @@ class Save:
         # A short string may be shared by chance; joining groups over it would only cost bytes.
         watched = {key for key, v in self.values.items() if type(v) not in (str, bytes, tuple) or len(v) > 20}
         watched |= {key for key, value in self.values.items() if type(value) is tuple and value}
-        for key, value in self.values.items():
+        for key, value in list(self.values.items()):
             if self._is_still_lost(key):
                 continue
             thrifty = all(map(is_result, self.names[key]))
@@ -229,6 +239,10 @@ class Save:
             self._check_size(dumped)
             group = os.urandom(6).hex()
             self.groups[group] = dumped.as_group(self.record.limit)
+            names = [name for key in keys for name in self.names[key] if not is_result(name)]
+            if dumped.dropped - self.record.told and names:
+                self.record.told |= dumped.dropped
+                channel.notice(f"`{bare(names[-1])}` is saved without its {', '.join(sorted(dumped.dropped))}.")
         self.known[dumped.digest, identities] = group
         self.dumped.append((group, identities, dumped.digest, dumped.reads, dumped.size))
         for index, key in enumerate(keys):
@@ -236,6 +250,13 @@ class Save:
         value = self.values[keys[0]]
         if len(keys) == 1 and type(value) in ATOMS and dumped.size < 30:
             self.settled[keys[0]] = value, (group, 0)  # holding the value keeps the id its own
+
+
+def _has_files() -> bool:
+    try:
+        return sum(len(os.listdir(f"{namespace.root}/{name}")) for name in ("", "work", "home", "tmp")) > 3
+    except OSError:
+        return True
 
 
 def _describe(name: str, value: Any, changes: Changes, described: set[str]) -> None:

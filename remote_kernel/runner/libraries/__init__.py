@@ -18,6 +18,9 @@ _SETTINGS = (
     ("decimal", "stdlib", "decimal"),
     ("warnings", "stdlib", "warnings"),
     ("logging", "stdlib", "logging"),
+    ("locale", "stdlib", "locale"),
+    ("csv", "stdlib", "csv"),
+    ("signal", "stdlib", "signal"),
     ("numpy", "numpy", "numpy"),
     ("numpy.random", "numpy", "numpy_random"),
     ("pandas", "pandas", "pandas"),
@@ -25,6 +28,25 @@ _SETTINGS = (
     ("sympy", "sympy", "sympy"),
     ("mpmath", "sympy", "mpmath"),
 )
+# The words by which cells change those, so that the general search for changes need not look.
+_CARRIED = {
+    "csv": "field_size_limit register_dialect unregister_dialect",
+    "decimal": "getcontext setcontext",
+    "gc": "disable enable",
+    "locale": "setlocale",
+    "logging": "addLevelName basicConfig disable getLogger root",
+    "matplotlib": "rcParams set_cmap style switch_backend use",
+    "mpmath": "mp",
+    "numpy": "seed set_printoptions set_state seterr",
+    "os": "environ umask",
+    "pandas": "options reset_option set_option",
+    "random": "seed setstate",
+    "seaborn": "reset_defaults reset_orig set set_color_codes set_context set_palette set_style set_theme",
+    "sklearn": "set_config",
+    "sympy": "init_printing",
+    "sys": "argv modules path setrecursionlimit",
+    "warnings": "filters resetwarnings",
+}
 
 
 def _read_printers(main: Any) -> dict[Any, Any]:
@@ -53,6 +75,9 @@ def _draw_inline(matplotlib: Any) -> None:
 def register() -> None:
     for package in ("numpy", "pandas", "matplotlib", "sympy"):
         registry.reducers[package] = imports.later(f"libraries.{package}", "reduce")
+    registry.reducers["sqlite3"] = imports.later("libraries.sqlite", "reduce")
+    registry.reducers["PIL"] = imports.later("libraries.pillow", "reduce")
+    registry.carried_calls.update((package, word) for package, words in _CARRIED.items() for word in words.split())
     for module, file, name in _SETTINGS:
         home = f"libraries.{file}"
         registry.settings[module] = imports.later(home, f"read_{name}"), imports.later(home, f"apply_{name}")

@@ -26,7 +26,8 @@ def _reduce_frame(frame: Any, notes: Notes, pandas: Any) -> Any:
     arrays = [array for block in blocks for array in (block.values, getattr(block.values, "base", None))]
     is_over_an_array = any(id(array) in notes.watched for array in arrays if array is not None)  # copy=False
     if not is_over_an_array or any(block.refs.has_reference() for block in blocks):
-        source = frame.copy(deep=True)
+        source = frame.copy(deep=False)
+        source._mgr = frame._mgr.apply("copy", deep=True)  # `copy` would join its blocks, which `.values` shows
         source._mgr.axes = list(frame._mgr.axes)
     *recipe, state = source.__reduce_ex__(4)[:3]
     state["_metadata"] = list(state.get("_metadata", ()))  # the class's own, which would join all frames in one group

@@ -91,3 +91,33 @@ def apply_logging(logging: Any, settings: dict[Any, Any]) -> None:
         else:
             vars(logging.getLogger(name)).update(values)
             logging.getLogger(name).setLevel(values["level"])
+
+
+def read_locale(locale: Any) -> dict[str, Any]:
+    return {"all": locale.setlocale(locale.LC_ALL)}
+
+
+def apply_locale(locale: Any, settings: dict[str, Any]) -> None:
+    locale.setlocale(locale.LC_ALL, settings["all"])
+
+
+def read_csv(csv: Any) -> dict[Any, Any]:
+    fields = "delimiter doublequote escapechar lineterminator quotechar quoting skipinitialspace strict".split()
+    dialects = {name: {key: getattr(csv.get_dialect(name), key) for key in fields} for name in csv.list_dialects()}
+    return {**dialects, 0: csv.field_size_limit()}
+
+
+def apply_csv(csv: Any, settings: dict[Any, Any]) -> None:
+    csv.field_size_limit(settings.get(0, csv.field_size_limit()))
+    for name in settings.keys() - {0}:
+        csv.register_dialect(name, **settings[name])
+
+
+def read_signal(signal: Any) -> dict[int, Any]:
+    handlers = {int(number): signal.getsignal(number) for number in signal.Signals}
+    return {number: handler for number, handler in handlers.items() if getattr(handler, "__module__", "") == "__main__"}
+
+
+def apply_signal(signal: Any, settings: dict[int, Any]) -> None:
+    for item in settings.items():
+        signal.signal(*item)

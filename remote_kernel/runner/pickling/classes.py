@@ -11,6 +11,7 @@ import sys
 import types
 from typing import Any
 
+from ..base import imports
 from .reducing import ATOMS, Notes, Recipe, attribute, is_native, set_attributes
 
 _BUILT_IN = {kind: name for name, kind in vars(types).items() if isinstance(kind, type)}
@@ -33,7 +34,7 @@ def _is_generated(value: Any) -> bool:
 
 def _is_users(value: Any) -> bool:
     inner = getattr(value, "__func__", None) or getattr(value, "fget", None) or value
-    return getattr(inner, "__module__", None) == "__main__" and not _is_generated(inner)
+    return getattr(inner, "__module__", None) in ("__main__", *imports.own) and not _is_generated(inner)
 
 
 def reduce_class(cls: Any, notes: Notes) -> Any:
@@ -43,6 +44,13 @@ def reduce_class(cls: Any, notes: Notes) -> Any:
         return NotImplemented
     members = {k: v for k, v in vars(cls).items() if k not in _REMADE}
     members = {k: v for k, v in members.items() if _is_enum(cls) or getattr(v, "__objclass__", None) is not cls}
+    if members.pop("__annotate_func__", None) or members.get("__annotations_cache__"):  # it holds the class's own dict
+        import annotationlib  # type: ignore[import-not-found]
+
+        members["__annotations__"] = annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF)
+    members.pop("__annotations_cache__", None)
+    if "__dataclass_fields__" in members:  # Python 3.15 makes it when asked
+        members["__doc__"] = cls.__doc__
     members["__qualname__"] = cls.__qualname__
     state: dict[str, Any] = {"members": members}
     if isinstance(cls, abc.ABCMeta):
@@ -100,13 +108,15 @@ def _describe_dataclass(cls: Any, members: dict[str, Any]) -> Any:
     fields = members.pop("__dataclass_fields__")
     options = {name: getattr(cls.__dataclass_params__, name) for name in _OPTIONS}
     for name, value in list(members.items()):
-        if name[:2] == "__" and (_is_generated(value) or getattr(value, "__module__", None) == "dataclasses"):
+        is_remade = name[:2] == "__" and name not in _PICKLE_HOOKS  # only `slots=True` adds those
+        if is_remade and (_is_generated(value) or getattr(value, "__module__", None) == "dataclasses"):
             del members[name]
     if options["eq"] and members.get("__hash__", 0) is None:
         del members["__hash__"]
     own = {}
     for name in fields.keys() & members.get("__annotations__", getattr(cls, "__annotations__", {})).keys():
         own[name] = {key: getattr(fields[name], key) for key in _FIELD if hasattr(fields[name], key)}
+        own[name]["metadata"] = dict(own[name]["metadata"])  # `field` wraps it again
         if own[name].get("kw_only") is not True:
             own[name].pop("kw_only", None)
     return options, dict(sorted(own.items()))
@@ -167,27 +177,30 @@ def make_enum(metaclass: Any, name: str, bases: Any, values: dict[str, Any], raw
     return cls
 
 
-def _layout(cls: type, notes: Notes) -> tuple[Any, dict[str, Any]] | None:
+def _layout(cls: type, notes: Notes, ignores_hooks: bool) -> tuple[Any, dict[str, Any]] | None:
     """The built-in base and the slots of a class whose instances are no more than those and a `__dict__`."""
     base: Any = next(filter(is_native, cls.__mro__))
     members = [item for parent in cls.__mro__ if not is_native(parent) for item in vars(parent).items()]
     if base.__name__ not in _PLAIN_BASES and base.__reduce__ is not BaseException.__reduce__:
         return None
-    hooks = {getattr(hook, "__module__", "") for name, hook in members if name in _PICKLE_HOOKS} - {"collections"}
-    if hooks:
+    hooks = {getattr(hook, "__module__", "") for name, hook in members if name in _PICKLE_HOOKS} - {
+        "collections",
+        "dataclasses",
+    }
+    if hooks and not ignores_hooks:
         notes.has_hooks = True
-        if notes.gently or hooks != {"__main__"}:
+        if notes.gently or hooks - {"__main__", *imports.own}:
             return None
     return base, {name: slot for name, slot in members if isinstance(slot, types.MemberDescriptorType)}
 
 
-def reduce_instance(value: Any, notes: Notes) -> Any:
+def reduce_instance(value: Any, notes: Notes, ignores_hooks: bool = False) -> Any:
     """`pickle` would call a class's own `__new__`, `__init__`, `__getattr__` or `__setitem__`."""
     cls = type(value)
     if _is_enum(cls):
         return (getattr, (cls, value._name_)) if value._name_ in cls.__members__ else (cls, (value._value_,))
     if cls not in notes.layouts:
-        notes.layouts[cls] = _layout(cls, notes)
+        notes.layouts[cls] = _layout(cls, notes, ignores_hooks)
     if not notes.layouts[cls]:
         return NotImplemented
     (base, slots) = notes.layouts[cls]
@@ -199,18 +212,42 @@ def reduce_instance(value: Any, notes: Notes) -> Any:
             pass
     attributes = object.__getattribute__(value, "__dict__") if cls.__dictoffset__ else None
     # In a cycle it may be hashed before it is filled in, so what it is likely to hash by comes first.
-    early = {} if cls.__hash__ is base.__hash__ else {**state, **(attributes or {})}
+    early = {} if notes.hash_of(cls) is base.__hash__ else {**state, **(attributes or {})}
     early = {name: item for name, item in early.items() if _is_constant(item)}
     if attributes is not None:
         state["__dict__"] = attributes
-    extras = ("args", "__cause__") if issubclass(base, BaseException) else ("default_factory",)
+    extras = (
+        ("args", "__cause__", "__context__", "__suppress_context__")
+        if issubclass(base, BaseException)
+        else ("default_factory",)
+    )
     state.update({name: getattr(base, name).__get__(value) for name in extras if hasattr(base, name)})
+    if issubclass(base, BaseException) and value.__traceback__:
+        state["__traceback__"] = _describe_traceback(value.__traceback__)
     items = []
     if issubclass(base, dict):
         items = list(base.items(value))
     elif base in (list, set):
         items = list(base.__iter__(value))
     return make_instance, (cls, base, _content(value, base), early), (base, items, state), None, None, fill_instance
+
+
+def _describe_traceback(traceback: Any) -> Recipe:
+    frames = []
+    while traceback:
+        code = traceback.tb_frame.f_code
+        frames.append((code.co_filename, traceback.tb_lineno, code.co_name))
+        traceback = traceback.tb_next
+    return Recipe(make_traceback, (frames,))
+
+
+def make_traceback(frames: list[tuple[str, int, str]]) -> Any:
+    """Its frames have their places, and no variables."""
+    traceback = None
+    for filename, line, name in reversed(frames):
+        code = compile("\n" * (line - 1) + "frame()", filename, "eval").replace(co_name=name)
+        traceback = types.TracebackType(traceback, eval(code, {"frame": sys._getframe}), -1, line)
+    return traceback
 
 
 def _is_constant(value: Any) -> bool:
@@ -232,5 +269,4 @@ def fill_instance(value: Any, state: Any) -> None:
     elif items:
         base.__init__(value, items)
     elif issubclass(base, BaseException):
-        value.__suppress_context__ = value.__cause__ is not None
         base.__init__(value, *value.args)

@@ -92,6 +92,8 @@ class Dump(Notes):
         for key, (_, item) in memo.items():
             if type(item) in (list, dict, set):
                 self.shared[key] = item
+            if self.has_own_hashes and type(item) in (dict, set) and len(set(iter(item))) < len(item):
+                raise TypeError("it holds a dict or set two of whose keys have become equal")
             if type(item) in (set, frozenset) and not is_careful and _needs_layout(item):
                 return False
         return True
@@ -136,24 +138,26 @@ def _needs_layout(container: Any) -> bool:
 def dump(values: list[Any], limit: int, watched: Any = (), thrifty: bool = False) -> Dump:
     """`Notes` explains the arguments. Each attempt that falls short changes one thing for the next."""
     whole: set[int] = set()
-    gently = is_careful = is_deep = False
+    gently = plainly = is_careful = is_deep = False
     while True:
         result = Dump(limit, thrifty, watched, whole, gently)
+        result.plainly = plainly
         try:
             if is_deep:
                 is_done = _with_deep_stack(result.attempt, values, is_careful)
             else:
                 is_done = result.attempt(values, is_careful)
-        except RecursionError:
-            if is_deep:
+        except Exception as error:
+            if isinstance(error, RecursionError) and not is_deep:
+                is_deep = True
+            elif isinstance(error, (TooLarge, MemoryError)) and not (result.has_hooks and not gently):
                 raise
-            is_deep = True
-            continue
-        except Exception:
-            # A `__getstate__` may leave out a cache that we should keep, or a lock that we cannot.
-            if gently or not result.has_hooks:
+            elif result.has_hooks and not gently:
+                gently = True  # a `__getstate__` may leave out a cache that we should keep, or a lock that we cannot
+            elif not plainly and isinstance(error, RecursionError):
+                plainly = gently = True
+            else:
                 raise
-            gently = True
             continue
         if not is_done:
             is_careful = True

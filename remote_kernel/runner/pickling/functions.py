@@ -50,6 +50,8 @@ def reduce_function(function: Any, notes: Notes) -> Any:
         scope = {name: scope[name] for name in sorted(names) if name in scope}
     slots = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__", "__dict__")
     state = {slot: getattr(function, slot) for slot in (*slots, "__annotations__")}
+    if getattr(function, "__type_params__", None):
+        state["__type_params__"] = function.__type_params__
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
     return make_function, (function.__code__, scope, cells), state, None, None, set_attributes
 

@@ -7,7 +7,7 @@ import io
 import sys
 from typing import Any
 
-from ..base import blobs
+from ..base import blobs, imports
 
 
 class Failure:
@@ -22,6 +22,8 @@ class Lookups:
     def find_class(self, module: str, name: str) -> Any:
         if module == "__main__":  # it would find whatever has that name by now
             raise ImportError(f"{name} can be saved only by name")
+        if imports.originals:
+            return imports.original(module, name)
         return super().find_class(module, name)  # type: ignore[misc]
 
 

@@ -12,7 +12,7 @@ from ..base import imports
 
 FORMAT = 1
 _HOMES = {
-    "base.channel": "Stream",
+    "base.channel": "Stream stderr stdout",
     "base.compiler": "code_from_source",
     "base.placeholder": "LostVariableError",
     "display.formatting": "DisplayFormatter TypeFormatter formatter formatter_for",
@@ -23,12 +23,15 @@ _HOMES = {
     "display.pretty": "Printer pprint pretty",
     "keeping.lookups": "LostFileError",
     "libraries.numpy": "fill_array make_array make_flat_iterator make_masked_array make_view",
+    "libraries.pillow": "make_pixels",
+    "libraries.sqlite": "make_connection make_cursor make_row",
     "libraries.sympy": "make_expression",
-    "pickling.classes": "fill_class fill_instance make_class make_enum make_instance make_named_tuple",
+    "pickling.classes": "fill_class fill_instance make_class make_enum make_instance make_named_tuple make_traceback",
     "pickling.functions": "code_from_bytes fill_cell make_cell make_function make_method",
     "pickling.reducing": "attribute identity nan set_attributes",
     "pickling.sets": "fill_set make_frozenset",
-    "pickling.stdlib": "call call_method fill_cache fill_handler make_cache make_finished_generator make_row reopen",
+    "pickling.stdlib": "call call_method fill_cache fill_handler fill_type_alias make_cache make_dict_iterator "
+    "make_finished_generator make_reader make_type_alias reopen set_local",
     "process.worker": "StdinNotImplementedError TimeLimitError refuse_input",
     "shell.magics": "CapturedIO RichOutput SList TimeitResult UsageError "
     "getoutput run_cell_magic run_line_magic system",

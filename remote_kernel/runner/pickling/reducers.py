@@ -12,8 +12,9 @@ from ..base.placeholder import Placeholder, present
 from . import functions, rebuild
 from .reducing import Notes, attribute, identity, is_importable, is_native
 
-_ODD_MODULES = "builtins io re weakref weakrefset functools typing decimal pathlib struct sqlite3".split()
+_ODD_MODULES = "builtins io re weakref weakrefset functools typing decimal pathlib struct thread csv".split()
 _ORDINARY = (complex, range, slice, bytearray, types.BuiltinFunctionType, object)
+replaced: dict[int, tuple[str, str]] = {}  # the module and name of each of `imports.originals`, by its id
 _owned: dict[str, tuple[int, dict[int, str]]] = {}
 
 
@@ -25,13 +26,14 @@ def home_of(value: Any) -> tuple[str, str] | None:
     """Where its type's module keeps `value`: `os.environ`, `rcParams`, the generator behind `random`."""
     name = type(value).__module__
     module = sys.modules.get(name)
-    if module is None or name == "__main__" or imports.is_own(getattr(module, "__spec__", None)):
+    if module is None or name == "__main__" or name in imports.own:
         return None
     names = vars(module)
     if _owned.get(name, [0])[0] != len(names):
         _owned[name] = len(names), {id(item): key for key, item in names.items() if key != "_"}
     key = _owned[name][1].get(id(value))
-    return (name, key) if key and names.get(key) is value else None
+    is_librarys = key and names.get(key) is value and (id(module), key) not in imports.patched
+    return (name, key) if key and is_librarys else None
 
 
 def _by_name(module: str, name: str, notes: Notes, usual: Any) -> Any:
@@ -48,7 +50,9 @@ def reduce(value: Any, notes: Notes) -> Any:
     if kind is Placeholder:
         return identity, (present(value),)
     if value is stdout or value is stderr:
-        return attribute, ("sys", value.name)
+        return rebuild.reference(type(value).__module__, value.name)
+    if id(value) in replaced:
+        return _by_name(*replaced[id(value)], notes, (attribute, replaced[id(value)]))
     if kind is types.FunctionType or issubclass(kind, type):
         if is_importable(value):
             return _by_name(value.__module__, value.__qualname__, notes, NotImplemented)
@@ -76,18 +80,26 @@ def reduce(value: Any, notes: Notes) -> Any:
     if kind is types.BuiltinFunctionType:
         notes.modules.add(package_of(value.__module__))
     is_users = notes.kinds[kind]
-    if is_users or kind.__hash__ in (None, object.__hash__):  # what hashes by value does not change
+    hashing = notes.hash_of(kind)
+    hashes_by_value = hashing is not None and hashing is not object.__hash__
+    notes.has_own_hashes |= is_users and hashes_by_value and type(hashing) is types.FunctionType
+    if is_users or not hashes_by_value:  # what hashes by value does not change
         notes.shared[id(value)] = value
     return _reduce_object(value, kind, notes, is_users)
 
 
 def _reduce_object(value: Any, kind: Any, notes: Notes, is_users: bool) -> Any:
+    if notes.plainly and kind is not types.CellType:
+        return NotImplemented
     if kind is types.CellType:
         return functions.reduce_cell(value)
     if kind is types.MethodType:
         return functions.make_method, (value.__func__, value.__self__)
-    for package in dict.fromkeys(package_of(parent.__module__) for parent in kind.__mro__):
-        reduction = registry.reducers[package](value, notes) if package in registry.reducers else None
+    if kind not in notes.reducers:
+        packages = dict.fromkeys(package_of(parent.__module__) for parent in kind.__mro__)
+        notes.reducers[kind] = [registry.reducers[package] for package in packages if package in registry.reducers]
+    for reducer in notes.reducers[kind]:
+        reduction = reducer(value, notes)
         if reduction:
             return reduction
     if "logging" in sys.modules and isinstance(value, sys.modules["logging"].Handler):
@@ -97,9 +109,20 @@ def _reduce_object(value: Any, kind: Any, notes: Notes, is_users: bool) -> Any:
     if is_users or isinstance(value, BaseException):
         from .classes import reduce_instance
 
-        return reduce_instance(value, notes)
+        reduction = reduce_instance(value, notes)
+        if reduction is NotImplemented and notes.gently and is_users:
+            from .foreign import leave_to_hooks
+
+            return leave_to_hooks(value, notes)
+        return reduction
     if package_of(kind.__module__).lstrip("_") in _ODD_MODULES and kind not in _ORDINARY:
         from . import stdlib
 
-        return stdlib.reduce(value, notes)
-    return NotImplemented
+        reduction = stdlib.reduce(value, notes)
+        if reduction is not NotImplemented:
+            return reduction
+    if notes.reducers[kind] or kind in _ORDINARY:
+        return NotImplemented
+    from .foreign import reduce_foreign
+
+    return reduce_foreign(value, notes)

@@ -27,14 +27,25 @@ class Notes:
         self.watched = watched  # the ids of other variables
         self.whole = whole  # arrays that must be saved whole, because views of them overlap
         self.gently = gently  # let the user's classes say how they are pickled
+        self.plainly = False  # leave to `pickle` all but functions and classes
         self.size = 0
         self.shared: dict[int, Any] = {}  # mutable objects; holding each keeps its id from being reused
         self.views: list[tuple[int, int, int]] = []  # copied out of a much larger array: its id, the span
         self.kinds: dict[type, bool] = {}  # whether each class met is the user's own
+        self.reducers: dict[type, list[Any]] = {}
+        self.hashes: dict[type, Any] = {}
         self.layouts: dict[type, Any] = {}
+        self.has_own_hashes = False  # one of them hashes by what may change
         self.has_hooks = False  # one of those classes says how it is pickled
+        self.dropped: set[str] = set()  # attributes that a library leaves out, and that we cannot save
         self.reads: set[str] = set()  # words that may name other variables, or files
         self.modules: set[str] = set()  # what loading imports
+
+    def hash_of(self, kind: type) -> Any:
+        """Not by `getattr`, at which a mock makes another mock."""
+        if kind not in self.hashes:
+            self.hashes[kind] = next(vars(parent)["__hash__"] for parent in kind.__mro__ if "__hash__" in vars(parent))
+        return self.hashes[kind]
 
     def make_room(self, size: int) -> None:
         most = self.limit if self.thrifty else 32 * self.limit
@@ -53,7 +64,7 @@ class Recipe:
 
 
 def attribute(module: str, name: str) -> Any:
-    return getattr(imports.load(module), name) if name else imports.load(module)
+    return imports.original(module, name)
 
 
 def nan(module: str, name: str) -> float:
@@ -78,14 +89,14 @@ def set_attributes(target: Any, state: dict[str, Any]) -> None:
 
 def is_importable(value: Any) -> bool:
     module = getattr(value, "__module__", None)
-    if module == "__main__" or not isinstance(module, str):
+    if module == "__main__" or not isinstance(module, str) or module in imports.own:
         return False
     try:  # a class may give as its home a submodule that loads only on demand
         found = imports.load(module) if module.partition(".")[0] in sys.modules else None
     except ImportError:
         return False
     for part in getattr(value, "__qualname__", "").split("."):
-        found = getattr(found, part, None)
+        found = imports.originals.get((id(found), part), getattr(found, part, None))
     return found is value
 
 

@@ -32,13 +32,37 @@ def _file(file: Any, notes: Notes) -> Any:
         path = os.readlink(f"/proc/self/fd/{file.fileno()}")
         if not os.path.isfile(path):
             raise TypeError("it is an open pipe, socket or deleted file")
-        file.flush()
-        position = file.tell()
+        position = _position(file)
         notes.reads.update(["open", *words(path)])
     options = {key: getattr(file, key) for key in ("encoding", "errors") if hasattr(file, key)}
+    if options:  # a text file tells no one its `newline`
+        texts = [part for part in gc.get_referents(file) if type(part) is str]
+        options["newline"] = texts[1] if texts[1] in ("", "\n", "\r", "\r\n") else None
     if type(file).__name__ == "FileIO":
         options["buffering"] = 0
     return reopen, (str(file.name), file.mode, options, path, position)
+
+
+def _position(file: Any) -> int:
+    """After `next`, a text file will not tell. So read on to where it does, and then find the way back."""
+    try:
+        return file.tell()
+    except OSError:
+        file.flush()
+    buffered = file.buffer.tell()
+    text = ""
+    for line in iter(file.readline, ""):
+        text += line
+        if file.buffer.tell() != buffered:
+            break
+    end = file.tell()
+    ends, unit = text.count("\n"), len("  ".encode(file.encoding)) - len(" ".encode(file.encoding))
+    length = len(f" {text}".encode(file.encoding, file.errors)) - len(" ".encode(file.encoding))
+    for returns in (0, ends, *range(1, ends)):  # those of CRLF are not in the text
+        start = end - length - returns * unit
+        if start >= 0 and file.seek(start) == start and file.read(len(text)) == text and file.tell() == end:
+            return file.seek(start)
+    raise TypeError("its position in the file cannot be found")
 
 
 def reopen(name: str, mode: str, options: dict[str, Any], path: str, position: int) -> Any:
@@ -51,6 +75,88 @@ def reopen(name: str, mode: str, options: dict[str, Any], path: str, position: i
     else:
         file.seek(position)
     return file
+
+
+def _dict_iterator(iterator: Any, notes: Notes) -> Any:
+    """`pickle` would make a list of what is left."""
+    mapping = next((part for part in gc.get_referents(iterator) if isinstance(part, dict)), None)
+    if mapping is None:
+        return NotImplemented
+    view = type(iterator).__name__[len("dict_") : -len("iterator")] + "s"
+    return make_dict_iterator, (mapping, view, len(mapping) - iterator.__length_hint__())
+
+
+def make_dict_iterator(mapping: Any, view: str, taken: int) -> Any:
+    iterator = iter(getattr(dict, view)(mapping))
+    for _ in range(taken):
+        next(iterator)
+    return iterator
+
+
+class Lines:
+    """What a csv reader reads. Blank lines first bring its `line_num` to what it was."""
+
+    def __init__(self, source: Any, blank: int) -> None:
+        self.source, self.blank = source, blank
+
+    def __iter__(self) -> Lines:
+        return self
+
+    def __next__(self) -> str:
+        self.blank -= 1
+        return "" if self.blank >= 0 else next(self.source)
+
+
+def _csv(table: Any, notes: Notes) -> Any:
+    fields = "delimiter doublequote escapechar lineterminator quotechar quoting skipinitialspace strict".split()
+    options = {name: getattr(table.dialect, name) for name in fields}
+    source = next(part for part in gc.get_referents(table) if part is not table.dialect and part is not type(table))
+    if hasattr(table, "writerow"):
+        return call, (sys.modules["_csv"].writer, [source.__self__], options)
+    return make_reader, (source.source if type(source) is Lines else source, table.line_num, options)
+
+
+def make_reader(source: Any, line: int, options: dict[str, Any]) -> Any:
+    reader = imports.load("_csv").reader(Lines(source, line), **options)
+    for _ in range(line):
+        next(reader)
+    return reader
+
+
+def set_local(local: Any, attributes: dict[str, Any]) -> None:
+    vars(local).update(attributes)
+
+
+def _lock(lock: Any, notes: Notes) -> Any:
+    """One inside an object is that object's business. One with a name of its own may be shared with a thread."""
+    if id(lock) in notes.watched:
+        return NotImplemented
+    if not lock.acquire(False):
+        raise TypeError("it is a lock that is held")
+    lock.release()
+    if getattr(lock, "_is_owned", bool)():
+        raise TypeError("it is a lock that is held")
+    return call_method, (imports.load("_thread"), "RLock" if hasattr(lock, "_is_owned") else "allocate_lock")
+
+
+def _type_alias(alias: Any, notes: Notes) -> Any:
+    if alias.__module__ != "__main__" and alias.__module__ not in imports.own:
+        return NotImplemented
+    if alias.__type_params__:
+        return make_type_alias, (alias.__name__, [alias.__value__], alias.__type_params__)
+    held: list[Any] = []  # filled afterwards, as the value may hold the alias itself
+    return make_type_alias, (alias.__name__, held, ()), (held, alias.__value__), None, None, fill_type_alias
+
+
+def make_type_alias(name: str, held: list[Any], parameters: tuple[Any, ...]) -> Any:
+    scope = {"__name__": "__main__", "_held": held, "_parameters": parameters, "_typing": imports.load("typing")}
+    lazily = f"type {name} = _held[0]"
+    exec(f"{name} = _typing.TypeAliasType({name!r}, _held[0], type_params=_parameters)" if held else lazily, scope)
+    return scope[name]
+
+
+def fill_type_alias(alias: Any, state: tuple[list[Any], Any]) -> None:
+    state[0].append(state[1])
 
 
 def _generator(generator: Any, notes: Notes) -> Any:
@@ -156,11 +262,15 @@ def _wrapper(*names: str) -> Any:
 
 
 def _type_variable(value: Any, notes: Notes) -> Any:
-    if value.__module__ != "__main__" and getattr(sys.modules.get(value.__module__), value.__name__, 0) is value:
+    home = value.__module__
+    if home not in ("__main__", *imports.own) and getattr(sys.modules.get(home), value.__name__, 0) is value:
         return NotImplemented
-    options = {name: getattr(value, f"__{name}__") for name in ("bound", "covariant", "contravariant")}
-    making = (type(value), (value.__name__, *value.__constraints__), options)
-    return call, making, {"__module__": value.__module__}, None, None, set_attributes
+    names = ("bound", "covariant", "contravariant", "infer_variance", "default")
+    options = {name: getattr(value, f"__{name}__") for name in names if getattr(value, f"__{name}__", None)}
+    if not getattr(value, "has_default", bool)():
+        options.pop("default", None)
+    making = (type(value), (value.__name__, *getattr(value, "__constraints__", ())), options)
+    return call, making, {"__module__": home}, None, None, set_attributes
 
 
 def reduce_handler(handler: Any) -> Any:
@@ -171,17 +281,6 @@ def reduce_handler(handler: Any) -> Any:
 def fill_handler(handler: Any, state: dict[str, Any]) -> None:
     vars(handler).update(state)
     handler.createLock()
-
-
-def make_row(names: list[str], values: tuple[Any, ...]) -> Any:
-    import sqlite3
-
-    columns = ", ".join('? AS "{}"'.format(name.replace('"', '""')) for name in names)
-    connection = sqlite3.connect(":memory:")
-    try:
-        return sqlite3.Row(connection.execute(f"SELECT {columns}", values), values)
-    finally:
-        connection.close()
 
 
 def _decimal_context(context: Any, notes: Notes) -> Any:
@@ -209,7 +308,6 @@ _REDUCERS = {
     "mappingproxy": lambda value, notes: (type(value), (gc.get_referents(value)[0],)),
     "generator": _generator,
     "Match": _match,
-    "Row": lambda row, notes: (make_row, (row.keys(), tuple(row))),
     "Struct": lambda value, notes: (call_method, (imports.load("struct"), "Struct", value.format)),
     "memoryview": _memory,
     "_lru_cache_wrapper": _cache,
@@ -217,7 +315,13 @@ _REDUCERS = {
     "classmethod": _wrapper("__func__"),
     "staticmethod": _wrapper("__func__"),
     "cached_property": _wrapper("func"),
-    "TypeVar": _type_variable,
+    **dict.fromkeys(("TypeVar", "ParamSpec", "TypeVarTuple"), _type_variable),
+    **{f"dict_{kind}iterator": _dict_iterator for kind in ("key", "value", "item")},
+    **dict.fromkeys(("lock", "RLock"), _lock),
+    **dict.fromkeys(("reader", "writer"), _csv),
+    "_local": lambda local, notes: (type(local), (), dict(vars(local)), None, None, set_local),
+    "TypeAliasType": _type_alias,
+    "ImagingCore": imports.later("libraries.pillow", "reduce_pixels"),
     "NewType": _wrapper("__name__", "__supertype__"),
     "ForwardRef": _by_call("__forward_arg__"),
     "Context": _decimal_context,

@@ -8,10 +8,11 @@ import gc
 import marshal
 import os
 import sys
+import zlib
 from typing import TYPE_CHECKING, Any
 
 from ...wire.messages import Changes, Order, Request
-from ...wire.names import input_name
+from ...wire.names import SOURCES, input_name
 from .. import libraries
 from ..base import channel as streams
 from ..base import imports, namespace, system
@@ -34,6 +35,20 @@ def refuse_input(prompt: Any = "") -> str:
     raise StdinNotImplementedError(
         "a sandbox cannot wait for typing. Give the text with the cell: %%sandbox --stdin 'first\\nsecond'"
     )
+
+
+def _move_in(root: str, wipe: bool) -> None:
+    """The home and temporary folders are carried too. Caches and installed packages stay where they were."""
+    if wipe:
+        system.remove_tree(root)
+    namespace.root, namespace.folder = root, f"{root}/work"
+    for name in ("work", "home", "tmp"):
+        os.makedirs(f"{root}/{name}", exist_ok=True)
+    os.chdir(namespace.folder)
+    home = os.path.expanduser("~")
+    for variable, name in (("XDG_CACHE_HOME", ".cache"), ("XDG_CONFIG_HOME", ".config"), ("PYTHONUSERBASE", ".local")):
+        os.environ.setdefault(variable, f"{home}/{name}")
+    os.environ.update(HOME=f"{root}/home", TMPDIR=f"{root}/tmp")
 
 
 def _take_secrets(secrets: dict[str, str]) -> None:
@@ -75,11 +90,7 @@ class Worker:
     def set_up(self, request: Request, blobs: dict[str, bytes]) -> None:
         is_new = not namespace.folder
         if is_new:
-            namespace.folder = system.work_folder(request["token"])
-            if request["wipe"]:
-                system.remove_tree(namespace.folder)
-            os.makedirs(namespace.folder, exist_ok=True)
-            os.chdir(namespace.folder)
+            _move_in(system.work_folder(request["token"]), request["wipe"])
             sys.path[0] = ""
             sys.argv[:] = [""]
             imports.install()
@@ -87,6 +98,8 @@ class Worker:
             libraries.register()
             self.shell.activate()
         self.request = request
+        if SOURCES in blobs:
+            vars(sys.modules["_sandbox"])["sources"].update(marshal.loads(zlib.decompress(blobs.pop(SOURCES))))
         self.given = {name: blobs.pop(name) for name in list(blobs) if name.startswith(input_name(""))}
         if request["secrets"]:
             _take_secrets(request["secrets"])
@@ -151,6 +164,7 @@ class Worker:
             packages.provide(cell["pinned"], cell["well_known"])
         if self.keeper:
             self.keeper.restore(cell["load"])
+            self.keeper.watch_outside(cell["outside"])
         inputs = {**cell["inputs"], **{name: self.given[input_name(name)] for name in cell["shared_inputs"]}}
         if inputs:
             from ...wire.codec import values

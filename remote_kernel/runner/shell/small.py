@@ -7,7 +7,7 @@ import builtins
 import sys
 from typing import Any
 
-from ..base import compiler, imports, namespace
+from ..base import compiler, imports, namespace, registry
 from ..base.channel import channel
 from ..base.placeholder import is_same, present
 from .stand_in import StandIn
@@ -72,15 +72,16 @@ class ZMQInteractiveShell:
             filename = f"<cell {self.execution_count}, part {self.snippets}>"
         compiler.remember_lines(filename, shown or source)
         statements = compiler.parse(source, filename)
-        compiler.note_future(statements)
+        compiler.future_flags |= compiler.future_flags_of(statements)
         namespace.statements.extend(statements)
         has_value = bool(statements) and isinstance(statements[-1], _ast.Expr)
         codes = compiler.compile_statements(statements, source, filename, compiler.future_flags, has_value)
+        names = namespace.user_ns
         if any(code.co_flags & COROUTINE for code in codes):
-            return self._run_awaiting(codes)
+            return registry.watch(statements, names, names, lambda: self._run_awaiting(codes))
         value = None
-        for code in codes:
-            value = eval(code, namespace.user_ns, scope)
+        for statement, code in zip(statements, codes):
+            value = registry.watch([statement], code.co_names, names, lambda: eval(code, names, scope))  # noqa: B023
         return value
 
     def _run_awaiting(self, codes: list[Any]) -> Any:
@@ -104,6 +105,7 @@ class ZMQInteractiveShell:
     def _show_result(self, value: Any) -> None:
         names = namespace.user_ns
         numbered = sorted((int(name[1:]), name) for name in names if name[:1] == "_" and name[1:].isdecimal())
+        numbered = [(number, name) for number, name in numbered if number <= self.execution_count]
         # Like IPython, leave the underscores alone once the user has assigned to `_`.
         if "_" not in names or (numbered and is_same(names["_"], names[numbered[-1][1]])):
             names.update(_=value, __=names.get("_", ""), ___=names.get("__", ""))

@@ -5,18 +5,20 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from . import columns
 from .base import Lazy, Unsupported, exactly, zone, zone_name, zone_parts
 
 _MASKED = r"U?Int(8|16|32|64)|Float(32|64)|boolean"
 
 
-np, pd, Image = map(Lazy, ("numpy", "pandas", "PIL.Image"))
+np, pd, pl, Image = map(Lazy, ("numpy", "pandas", "polars", "PIL.Image"))
+_IMAGE_INFO = (int, float, str, bytes, tuple)
 
 
 def split(value: Any) -> list[Any]:
     """A tag and the parts that its builder takes."""
     kind = type(value)
-    splitter = {"numpy": _split_numpy, "pandas": _split_pandas, "PIL": _split_image}
+    splitter = {"polars": _split_polars, "numpy": _split_numpy, "pandas": _split_pandas, "PIL": _split_image}
     parts = splitter.get(kind.__module__.partition(".")[0], lambda value: None)(value)
     if not parts:
         raise Unsupported(f"an object of type {kind.__module__}.{kind.__qualname__}".replace("builtins.", ""))
@@ -27,14 +29,20 @@ def _split_numpy(value: Any) -> Any:
     if isinstance(value, np.generic):
         return ["scalar", np.asarray(value)]
     if type(value) is np.ma.MaskedArray:
-        return ["masked", np.asarray(value.data), np.ma.getmaskarray(value)]
+        return ["masked", np.asarray(value.data), np.ma.getmaskarray(value), value.fill_value, value.hardmask]
     if type(value) is not np.ndarray:
         return None
+    if value.flags.f_contiguous and not value.flags.c_contiguous:
+        return ["transposed", value.T]
     if value.dtype.names:
         if len(value.dtype.fields) > len(value.dtype.names):
             raise Unsupported("an array whose fields have titles")
         return ["records", value.shape, {name: value[name] for name in value.dtype.names}]
-    if value.dtype.kind in "OT":
+    if value.dtype.kind == "T":
+        if hasattr(value.dtype, "na_object"):
+            raise Unsupported("strings with a marker for missing values")
+        return ["texts", value.astype(object)]
+    if value.dtype.kind == "O":
         return ["objects", value.shape, value.ravel().tolist()]
     return ["array", value.dtype.str, value.shape, value.tobytes()]
 
@@ -58,7 +66,7 @@ def _split_pandas(value: Any) -> Any:
             *(_column(column) for _, column in value.items()),
         ]
     if isinstance(value, pd.Series):
-        return ["series", value.index, value.name, _column(value)]
+        return ["series", value.index, value.name, _column(value), dict(value.attrs)]
     if isinstance(value, pd.RangeIndex):
         return ["range_index", range(value.start, value.stop, value.step), value.name]
     if isinstance(value, pd.MultiIndex):
@@ -79,7 +87,9 @@ def _split_extension(array: Any, dtype: Any) -> Any:
     if isinstance(dtype, pd.IntervalDtype):
         return ["intervals", array.left, array.right, array.closed]
     if isinstance(dtype, pd.StringDtype):
-        return ["strings", dtype.name, array.to_numpy(object, na_value=None).tolist()]
+        return ["strings", dtype.name, array.to_numpy(object, na_value=None).tolist(), dtype.storage]
+    if type(dtype).__name__ == "ArrowDtype":
+        return ["arrow", *columns.split_arrow(array.__arrow_array__())]
     if re.fullmatch(_MASKED, dtype.name):
         return ["nullable", array.to_numpy(dtype.numpy_dtype, na_value=0), array.isna()]
     raise Unsupported(f"a column of dtype {dtype}")
@@ -88,8 +98,18 @@ def _split_extension(array: Any, dtype: Any) -> Any:
 def _split_image(image: Any) -> Any:
     if not isinstance(image, Image.Image):
         return None
-    transparency = image.info.get("transparency")
-    return ["image", image.mode, image.size, image.tobytes(), image.getpalette(), transparency]
+    if getattr(image, "n_frames", 1) > 1:
+        raise Unsupported("an image of several frames")
+    info = {key: item for key, item in image.info.items() if type(item) in _IMAGE_INFO}
+    info = {key: tuple(map(float, item)) if key == "dpi" else item for key, item in info.items()}
+    mode = image.palette.mode if image.palette else "RGB"
+    return ["image", image.mode, image.size, image.tobytes(), image.getpalette(mode), mode, info, image.format]
+
+
+def _split_polars(value: Any) -> Any:
+    if isinstance(value, pl.DataFrame):
+        return ["polars_frame", *value.get_columns()]
+    return ["polars_series", value.name, *columns.split_polars(value)] if isinstance(value, pl.Series) else None
 
 
 def _array(dtype: str, shape: Any, data: bytes) -> Any:
@@ -127,8 +147,10 @@ def _labels(index: Any) -> Any:
     return index
 
 
-def _series(index: Any, name: Any, values: Any) -> Any:
-    return pd.Series(_values(values), index=_labels(index), name=name, dtype=values.dtype)
+def _series(index: Any, name: Any, values: Any, attributes: Any = None) -> Any:
+    series = pd.Series(_values(values), index=_labels(index), name=name, dtype=values.dtype)
+    series.attrs = exactly(dict, attributes or {})
+    return series
 
 
 def _frame(attributes: Any, index: Any, columns: Any, *values: Any) -> Any:
@@ -154,9 +176,11 @@ def _small(index: Any) -> Any:
     return index
 
 
-def _strings(name: str, items: list[Any]) -> Any:
-    if name == "string" or int(pd.__version__.partition(".")[0]) >= 3:
-        return pd.array(exactly(list, items), dtype="string" if name == "string" else "str")
+def _strings(name: str, items: list[Any], storage: str) -> Any:
+    if name == "string":
+        return pd.array(exactly(list, items), dtype=pd.StringDtype(exactly(str, storage)))
+    if int(pd.__version__.partition(".")[0]) >= 3:  # whose default storage depends on what is installed
+        return pd.array(exactly(list, items), dtype="str")
     return _objects((len(items),), [float("nan") if item is None else item for item in items])
 
 
@@ -165,14 +189,14 @@ def _nullable(values: Any, missing: Any) -> Any:
     return getattr(pd.arrays, f"{kind}Array")(values, _values(missing))
 
 
-def _image(mode: str, size: Any, data: bytes, palette: Any, transparency: Any) -> Any:
+def _image(mode: str, size: Any, data: bytes, palette: Any, palette_mode: str, info: Any, kind: Any) -> Any:
     if max(size[0], 1) * max(size[1], 1) > 8 * len(exactly(bytes, data)) + 65_536:
         raise ValueError("an image larger than its data")
     image = Image.frombytes(mode, size, data)
     if palette:
-        image.putpalette(exactly(list, palette))
-    if transparency is not None:
-        image.info["transparency"] = transparency
+        image.putpalette(exactly(list, palette), exactly(str, palette_mode))
+    image.info.update(exactly(dict, info))
+    image.format = kind and exactly(str, kind)
     return image
 
 
@@ -181,7 +205,14 @@ BUILDERS: dict[str, Any] = {
     "objects": _objects,
     "records": _records,
     "scalar": lambda array: exactly(np.ndarray, array)[()],
-    "masked": lambda data, mask: np.ma.MaskedArray(exactly(np.ndarray, data), exactly(np.ndarray, mask)),
+    "transposed": lambda array: exactly(np.ndarray, array).T,
+    "texts": lambda array: exactly(np.ndarray, array).astype("T"),
+    "masked": lambda data, mask, fill, is_hard: np.ma.MaskedArray(
+        exactly(np.ndarray, data), exactly(np.ndarray, mask), fill_value=fill, hard_mask=bool(is_hard)
+    ),
+    "arrow": lambda *parts: pd.arrays.ArrowExtensionArray(columns.build_arrow(*parts)),
+    "polars_series": columns.build_polars,
+    "polars_frame": lambda *series: pl.DataFrame([exactly(pl.Series, each) for each in series]),
     "NA": lambda: pd.NA,
     "NaT": lambda: pd.NaT,
     "element": lambda index: _labels(index)[0],

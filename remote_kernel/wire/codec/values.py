@@ -16,6 +16,7 @@ from .base import Lazy, Unsupported, datetime, exactly, re, zone, zone_parts
 MAX_BYTES = 128_000_000
 MAX_VALUES = 2_000_000
 MAX_DEPTH = 100
+_SHAREABLE = ("list", "set", "dict", "OrderedDict", "Counter", "deque")  # one that is held twice stays one
 SUPPORTED = (
     "numbers, text, bytes, dates, Decimal, plain lists, tuples, sets and dicts, and arrays, frames and images of those"
 )
@@ -92,6 +93,7 @@ def dumps(value: Any, name: str, tags: set[str] | None = None) -> bytes:
     """Adds to `tags` those of the library types that it meets."""
     tail = bytearray()
     count = 0
+    seen: dict[int, tuple[int, int, Any]] = {}  # of each value that can change: its number, its count, and itself
 
     def encode(item: Any, depth: int) -> Any:
         nonlocal count
@@ -106,6 +108,10 @@ def dumps(value: Any, name: str, tags: set[str] | None = None) -> bytes:
         if kind is bytes:
             tail.extend(item)
             return ["bytes", len(item)]
+        if id(item) in seen:
+            count += seen[id(item)][1]
+            return ["again", seen[id(item)][0]]
+        before = count
         if kind.__name__ in SPLITTERS and kind.__module__ in ("builtins", "collections", "datetime", "decimal"):
             tag = kind.__name__
             parts = SPLITTERS[kind.__name__](item)
@@ -115,7 +121,10 @@ def dumps(value: Any, name: str, tags: set[str] | None = None) -> bytes:
             tag, *parts = split(item)
             if tags is not None:
                 tags.add(tag)
-        return [tag, *[encode(part, depth + 1) for part in parts]]
+        node = [tag, *[encode(part, depth + 1) for part in parts]]
+        if tag in _SHAREABLE:
+            seen[id(item)] = (len(seen), count - before, item)
+        return node
 
     try:
         data = to_json(encode(value, 0)) + b"\n" + tail
@@ -142,10 +151,12 @@ _PARSING: Any = _Parsing
 
 
 def loads(blob: bytes, name: str) -> Any:
-    position = 0
+    position = count = 0
+    seen: list[tuple[Any, int]] = []
 
     def decode(node: Any, depth: int) -> Any:
-        nonlocal position
+        nonlocal position, count
+        count += 1
         if type(node) is not list:
             return node
         if depth > MAX_DEPTH:
@@ -156,12 +167,22 @@ def loads(blob: bytes, name: str) -> Any:
             if not start <= position <= len(data):
                 raise ValueError("it points outside itself")
             return data[start:position]
+        if node[0] == "again":
+            value, length = seen[node[1]]
+            count += length
+            if count > 2 * MAX_VALUES:  # or showing it would never end
+                raise ValueError("it repeats too much")
+            return value
+        before = count
         builder = BUILDERS.get(node[0])
         if not builder:
             from . import arrays
 
             builder = arrays.BUILDERS[node[0]]
-        return builder(*[decode(part, depth + 1) for part in node[1:]])
+        value = builder(*[decode(part, depth + 1) for part in node[1:]])
+        if node[0] in _SHAREABLE:
+            seen.append((value, count - before))
+        return value
 
     try:
         stream = zlib.decompressobj()
@@ -173,7 +194,9 @@ def loads(blob: bytes, name: str) -> Any:
         return decode(_json.make_scanner(_PARSING)(header.decode(), 0)[0], 0)
     except ImportError as error:
         raise TransferError(f"`{name}` needs the package {error.name}, which the receiving side lacks.") from None
-    except Exception as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # as polars' panics are
         raise TransferError(f"`{name}` could not be decoded: {type(error).__name__}: {error!s:.200}") from None
 
 

@@ -30,13 +30,14 @@ _VOLATILE = (
     (r"0x[0-9a-fA-F]{6,}", "0x"),
     (r"(/\S+/ipykernel_\d+/\d+\.py|<cell [^>]*>)", "CELL"),
     (r"/\S*/(site-packages|lib/python3\.\d+)/", "LIB/"),
-    (r"(/tmp|/workspace)/sandbox-\w+|/\S*/stock-work", "WORK"),
+    (r"(/tmp|/workspace)/sandbox-\w+/work|/\S*/stock-work", "WORK"),
     (r"[\d.]+(e\+\d+)? (ns|μs|µs|ms|s)\b( ± [\d.]+(e\+\d+)? \S+)?", "TIME"),  # 999.7 ns is printed as 1e+03 ns
     (r"The slowest run took .* times longer than the fastest\..*\n", ""),  # it depends on the machine's load
     (r"[\d,]+ loops? each", "LOOPS"),
     (r"\r+\n", "\n"),
 )
 LOUD = re.compile(r"Lost(Variable|File)Error|TooLargeError|CapError|UsageError|TimeLimitError|OutOfMemoryError")
+TOLD = re.compile("was lost|was dropped|was cut|did not reach this cell|stand-in for IPython")
 
 
 def _steady(text):
@@ -114,6 +115,7 @@ def run_stock(cells):
 class Tally:
     verdicts: Counter = field(default_factory=Counter)
     differences: list = field(default_factory=list)
+    notices: list = field(default_factory=list)
     call_bytes: list = field(default_factory=list)
 
     def __str__(self):
@@ -138,10 +140,11 @@ def compare(name, cells, stock, practice, provider, tally, run_all=False):
     tally.call_bytes += [exchange.bytes for exchange in practice.log if exchange.payment]
     after_loss = False
     for index, (cell, run, *expected) in list(enumerate(zip(cells, runs, *stock, strict=True)))[1:]:
+        tally.notices += [f"{name}, cell {index}: {line}" for line in run.said("notice").splitlines()]
         if agrees(cell, shown(run), *expected):
             verdict = "matched"
         else:
-            is_loud = LOUD.search(run.error) or re.search("was lost|was dropped|was cut", run.said("notice"))
+            is_loud = LOUD.search(run.error) or TOLD.search(run.said("notice"))
             verdict = "loud" if is_loud or (after_loss and run.error) else "silent"
             after_loss = after_loss or bool(is_loud)
             tally.differences.append(
@@ -164,7 +167,7 @@ def main():
     parser.add_argument("folder")
     parser.add_argument("--provider", action="append")
     parser.add_argument("--run-all", action="store_true", help="queue the cells as JupyterLab's Run All does")
-    parser.add_argument("--verbose", action="store_true", help="show each difference")
+    parser.add_argument("--verbose", action="store_true", help="show each difference, and every notice")
     given = parser.parse_args()
     tallies = {provider: Tally() for provider in given.provider or ("sandboxd", "payweave", "blockrun")}
     practice = rig.start_providers()
@@ -183,7 +186,7 @@ def main():
     finally:
         practice.close()
     for provider, tally in tallies.items():
-        print(f"{provider}: {tally}")
+        print(*tally.notices if given.verbose else (), f"{provider}: {tally}", sep="\n")
     return int(any(tally.verdicts["silent"] for tally in tallies.values()))
 
 

@@ -6,7 +6,7 @@ import re
 import string
 from typing import Any
 
-from ..model.cells import parsing
+from ..model.parsing import parsing
 
 _SHORT_NAMES = [*string.ascii_lowercase, *(f"{letter}_" for letter in string.ascii_lowercase)]
 _STRING = r"""'''.*?'''|\"\"\".*?\"\"\"|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -102,7 +102,7 @@ def _shorten_private(tree: ast.Module) -> None:
 
 def minify(source: str, is_public: bool) -> str:
     """In a public module, users' code may pass any argument by name."""
-    with parsing:
+    with parsing():
         tree = _Strip().visit(ast.parse(source))
     if not is_public:
         _shorten_private(tree)

@@ -2,12 +2,12 @@
 
 import ast
 import re
-import threading
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
 from ..errors import UsageError, expect
+from .parsing import parsing
 
 # The runner's `magics` module implements these.
 LINE_MAGICS = (
@@ -16,7 +16,6 @@ LINE_MAGICS = (
 CELL_MAGICS = "bash capture file html javascript latex markdown sh svg time timeit writefile".split()
 PYTHON_BODIES = ("capture", "time", "timeit")
 MAX_SOURCE_CHARACTERS = 10_000_000
-parsing = threading.RLock()  # in CPython 3.11, two parses at once can fail each other
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ def as_typed(text: str) -> str:
 
 def parse(source: str) -> ast.Module | None:
     """None if this Python cannot read it. The sandbox's may, and otherwise reports the error."""
-    with parsing:
+    with parsing():
         try:
             return ast.parse(source)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -95,7 +94,7 @@ def to_python(text: str) -> str:
     if "%" not in text and "!" not in text.replace("!=", "") and "?" not in text and parse(text):
         return text
     try:
-        with parsing:
+        with parsing():
             source: str = transformer().transform_cell(text)
     except SyntaxError:  # the sandbox reports it, with the line
         return text

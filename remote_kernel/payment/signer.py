@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from ..errors import WalletError
+from ..model.parsing import parsing
 from .protocol import CHAIN_ID, TOKEN_NAME, TOKEN_VERSION, USDC
 
 _CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
@@ -26,7 +27,8 @@ def accounts() -> Any:
     """eth-account's `Account`. Its import lifts the recursion limit so far that runaway code segfaults."""
     limit = sys.getrecursionlimit()
     try:
-        from eth_account import Account
+        with parsing():  # the import parses grammars, most often in the background
+            from eth_account import Account
     finally:
         if limit < 100_000 <= sys.getrecursionlimit():
             sys.setrecursionlimit(limit)

@@ -107,7 +107,8 @@ def test_without_the_hook_cells_go_one_by_one(practice):
 @pytest.mark.parametrize("magic", [False, True])
 def test_an_interrupt_says_what_was_charged_and_leaves_the_session_usable(kernel, practice, magic):
     ours = kernel(magic=magic)
-    ours.run("%%sandbox\nimport time; x = 1")
+    ours.send("%%sandbox\nimport time; x = 1; time.sleep(1)")
+    until(lambda: charged(practice) == 2_000)  # the next two arrive while it runs, and so are seen together
     slow, queued = ours.send("%%sandbox\nx = 2; time.sleep(50)"), ours.send("%%sandbox\nx = 3")
     until(lambda: charged(practice) == 4_000)
     ours.manager.interrupt_kernel()

@@ -11,7 +11,7 @@ from ...system import waiting
 
 class Preload:
     def __init__(self, packs_runner: bool = False) -> None:
-        """Packing parses source, which is unsafe beside a thread that runs a user's code (see `cells.parsing`)."""
+        """Packing parses source, which is unsafe beside a thread that runs a user's code (see `model.parsing`)."""
         self._packs_runner = packs_runner
         self._imported: Future[None] | None = None
 
